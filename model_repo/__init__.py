@@ -1,0 +1,1 @@
+"""Input preparation, the networks, the registry, and the embedded and Triton scorers."""

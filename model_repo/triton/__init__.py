@@ -1,0 +1,1 @@
+"""NVIDIA Triton: its model repository, a local server, and the scorer that calls it."""

@@ -1,0 +1,1 @@
+"""Events, settings and errors: the vocabulary that every other part shares."""

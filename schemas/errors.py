@@ -1,0 +1,33 @@
+"""Errors, by what the caller should do about them."""
+
+from pydantic import ValidationError
+
+from .events import ImageStatus
+
+
+class FeedsieveError(Exception):
+    """Something a person has to fix. The message is one line that names the cause."""
+
+
+class OutageError(FeedsieveError):
+    """A server is away. Commands report it at start-up; a running worker waits it out."""
+
+
+class BadRecordError(FeedsieveError):
+    """This record can never work, so it becomes a dead letter."""
+
+
+class ImageError(Exception):
+    """One image could not be had. Its post is scored without it."""
+
+    def __init__(self, status: ImageStatus) -> None:
+        super().__init__(status)
+        self.status = status
+
+
+def describe(error: ValidationError) -> str:
+    """Name the first faults in one line, without quoting the input, which may be private."""
+    faults = error.errors(include_url=False, include_input=False)[:3]
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ") for fault in faults
+    )

@@ -1,0 +1,132 @@
+"""The events that travel on the topics."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr
+
+PostId = Annotated[StrictStr, Field(min_length=1, max_length=2048)] | StrictInt
+Status = Literal["scored", "partial", "unscored", "deleted"]
+Action = Literal["review", "allow", "none"]
+Reason = Literal[
+    "above_threshold",
+    "audit",
+    "image_missing",
+    "frames_left_out",
+    "text_truncated",
+    "unvalidated_language",
+    "unknown_domain",
+    "nothing_to_score",
+    "deleted",
+    "takedown",
+]
+ImageStatus = Literal[
+    "ok",
+    "bad_address",
+    "refused_address",
+    "unreachable",
+    "not_found",
+    "forbidden",
+    "rate_limited",
+    "http_error",
+    "too_many_redirects",
+    "timeout",
+    "too_large",
+    "too_many_pixels",
+    "not_an_image",
+    "corrupt",
+    "placeholder",
+    "over_image_limit",
+]
+
+
+class Post(BaseModel):
+    """Something a person published. Other fields are ignored, unless set to pass through."""
+
+    id: PostId = Field(description="The platform's id. The verdict returns it exactly.")
+    text: str | None = None
+    images: list[str] | None = Field(None, description="Addresses; in a file, also paths.")
+    domain: str | None = Field(None, max_length=200, description="Topic. If absent, it is routed.")
+    language: str | None = Field(None, max_length=64, description="A BCP 47 tag such as en-GB.")
+    created_at: str | float | None = Field(None, description="Never affects the score.")
+    op: Literal["create", "update", "delete", "takedown"] = "create"
+
+
+def _folded(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+class LabelledPost(Post):
+    """A post to train or evaluate on."""
+
+    label: Annotated[Literal["fake", "real"], BeforeValidator(_folded)]
+    event: str | int | None = Field(None, description="Posts of one event stay in one split.")
+
+
+class Source(BaseModel):
+    """Where a record came from. For a file, `topic` is its name and `offset` the line number."""
+
+    topic: str
+    partition: int
+    offset: int
+
+
+class ImageReport(BaseModel):
+    status: ImageStatus = Field(description="`ok`, or why the image was not seen.")
+    sha256: str | None = Field(None, description="Of the bytes that were obtained.")
+
+
+class Phrase(BaseModel):
+    text: str
+    weight: float = Field(description="Its share of the log-odds: positive is toward fake.")
+
+
+class Gate(BaseModel):
+    """How the model weighed text against images. The two add up to 1."""
+
+    text: float
+    image: float
+
+
+class Explanation(BaseModel):
+    gate: Gate
+    phrases: list[Phrase] = Field(description="The phrases that moved the score most.")
+
+
+class Verdict(BaseModel):
+    """What to do with one version of a post. The last verdict for a `post_id` stands."""
+
+    schema_version: Literal[1] = 1
+    verdict_id: str = Field(description="Names this version of the post; a redelivery repeats it.")
+    post_id: PostId
+    status: Status
+    score: float | None = Field(None, description="The calibrated probability of fake.")
+    action: Action
+    reasons: list[Reason]
+    domain: str | None = Field(None, description="The post's own, or else the router's choice.")
+    patch: str | None = Field(None, description="The domain whose patch gave the score.")
+    threshold: float | None = Field(None, description="Scores from here up go to review.")
+    review_probability: float = Field(0, description="Its chance of being sent to review.")
+    release: str | None = Field(None, description="The release that gave the score.")
+    language: str | None = Field(None, description="As declared or detected.")
+    images: list[ImageReport] = Field(description="One for each image, in the post's order.")
+    group_id: str | None = Field(None, description="Shared by reposts of the same content.")
+    explanation: Explanation | None = None
+    passthrough: dict[str, Any] | None = Field(None, description="Fields copied from the post.")
+    scored_at: datetime
+    source: Source
+
+
+class DeadLetter(BaseModel):
+    """A record that can never work, as it arrived. Bytes are in URL-safe base64."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    schema_version: Literal[1] = 1
+    cause: str
+    source: Source
+    key: bytes | None
+    headers: list[tuple[str, bytes | None]]
+    value: bytes | None
+    value_truncated: bool = Field(False, description="Too large to copy: read it at `source`.")
+    failed_at: datetime

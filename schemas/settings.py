@@ -1,0 +1,174 @@
+"""Settings, from flags, then `FEEDSIEVE_*` variables, then a TOML file."""
+
+import difflib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from .errors import FeedsieveError, describe
+
+MIB = 1 << 20
+# Kubernetes sets such variables for every service whose name begins with "feedsieve".
+_SERVICE_LINK = re.compile(r"_SERVICE_(HOST|PORT)|[^_]_PORT(_\d+_(TCP|UDP)\w*)?$")
+
+
+def _listed(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return json.loads(value) if value.startswith('["') else value.replace(",", " ").split()
+
+
+Names = Annotated[list[str], NoDecode, BeforeValidator(_listed)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Topics(_Section):
+    posts: str = Field("feedsieve.posts", description="Topic to read posts from")
+    verdicts: str = Field("feedsieve.verdicts", description="Topic for verdicts")
+    dead_letters: str = Field("feedsieve.dead-letters", description="Topic for bad records")
+
+
+class KafkaSettings(_Section):
+    bootstrap_servers: Names = Field([], description="Brokers, as `host:port`")
+    group_id: str = Field("feedsieve", description="Workers in one group share the partitions")
+    topics: Topics = Topics()
+    partitions: int = Field(12, gt=0, description="Partitions of the topics that a worker creates")
+    session_timeout: float = Field(
+        10, gt=0, description="Seconds until a silent worker's partitions move to another"
+    )
+    connect_timeout: float = Field(10, gt=0, description="Seconds to reach a broker at start-up")
+
+
+class TritonSettings(_Section):
+    url: str | None = Field(None, description="gRPC address, as `host:port`. Unset: embedded")
+    timeout: float = Field(30, gt=0, description="Seconds for one call")
+
+
+class FetchSettings(_Section):
+    allow_hosts: Names = Field(
+        [], description="Names, addresses or networks that may be fetched although not public"
+    )
+    timeout: float = Field(10, gt=0, description="Seconds for one image, retries included")
+    attempts: int = Field(3, gt=0, description="Tries for an image whose host is busy or away")
+    max_bytes: int = Field(20 * MIB, gt=0, description="Largest image file")
+    max_redirects: int = Field(5, ge=0, description="Redirects followed for one image")
+    connections: int = Field(128, gt=0, description="Downloads at once")
+    connections_per_host: int = Field(32, gt=0, description="Downloads at once from one host")
+
+
+class ImageSettings(_Section):
+    max_per_post: int = Field(20, gt=0, description="Images scored in one post")
+    max_pixels: int = Field(64_000_000, gt=0, description="Largest image, in pixels")
+    decode_timeout: float = Field(10, gt=0, description="Seconds to decode one image")
+    decoders: int = Field(2, gt=0, description="Decoding processes")
+    cache_size: int = Field(10_000, ge=0, description="Images remembered; 0 turns caching off")
+    placeholders: Names = Field([], description="SHA-256 of pictures that count as missing")
+
+
+class PipelineSettings(_Section):
+    batch_size: int = Field(256, gt=0, le=1024, description="Posts in one call to the model")
+    max_in_flight: int = Field(2048, gt=0, description="Records being worked on at once")
+    max_bytes_in_flight: int = Field(64 * MIB, gt=0, description="Their size, added up")
+    max_record_bytes: int = Field(8 * MIB, gt=0, description="Larger records are dead letters")
+    max_dead_letter_streak: int = Field(
+        1000, gt=0, description="Bad records in a row after which a worker stops"
+    )
+    passthrough: Names = Field([], description="Fields of a post to copy to its verdict")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="FEEDSIEVE_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
+    )
+
+    config: Path | None = Field(None, description="TOML file with further settings")
+    home: Path = Field(
+        default_factory=lambda: platformdirs.user_data_path("feedsieve"),
+        description="Folder of the registry",
+    )
+    cache: Path = Field(
+        default_factory=lambda: platformdirs.user_cache_path("feedsieve"),
+        description="Folder for what can be fetched or built again",
+    )
+    pretrained: Path | None = Field(
+        None, description="Folder of pretrained models, as `OWNER/NAME/FILE`. Unset: the hub"
+    )
+    model: Literal["mtgpd"] = Field("mtgpd", description="The model to serve")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` prefers CUDA")
+    threads: int = Field(0, ge=0, description="Threads for one model call; 0 is one for each core")
+    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="Log level")
+    kafka: KafkaSettings = KafkaSettings()
+    triton: TritonSettings = TritonSettings()
+    fetch: FetchSettings = FetchSettings()
+    images: ImageSettings = ImageSettings()
+    pipeline: PipelineSettings = PipelineSettings()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        path = init_settings().get("config") or env_settings().get("config")
+        in_file = _read_toml(Path(path)) if path else {}
+        return init_settings, env_settings, InitSettingsSource(settings_cls, in_file)
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Gather the settings, or name the one that is wrong."""
+    _refuse_unknown_variables()
+    try:
+        return Settings(**flags)
+    except ValidationError as error:
+        cause = describe(error).replace("Extra inputs are not permitted", "no such setting")
+        raise FeedsieveError(f"bad setting {cause}") from error
+    except SettingsError as error:
+        raise FeedsieveError(f"bad setting: {error}") from error
+
+
+def variables(
+    section: type[BaseModel] = Settings, prefix: str = "FEEDSIEVE_"
+) -> Iterator[tuple[str, Any]]:
+    """Every setting's environment variable, with its pydantic field."""
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from variables(type(field.default), f"{prefix}{name.upper()}__")
+        else:
+            yield prefix + name.upper(), field
+
+
+def _refuse_unknown_variables() -> None:
+    known = dict(variables())
+    for name in map(str.upper, os.environ):
+        if name.startswith("FEEDSIEVE_") and name not in known and not _SERVICE_LINK.search(name):
+            nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+            hint = f"; did you mean {nearest[0]}?" if nearest else ""
+            raise FeedsieveError(f"no such setting: {name}{hint}")
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise FeedsieveError(f"cannot read the settings in {path}: {error}") from error

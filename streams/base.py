@@ -1,0 +1,54 @@
+"""The one interface that the pipeline knows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+Channel = Literal["verdicts", "dead_letters"]
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """One input, undecoded. A null value deletes the post that the key names."""
+
+    value: bytes | None
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None = None
+    headers: Sequence[tuple[str, bytes | None]] = ()
+
+
+@dataclass(slots=True)
+class Message:
+    channel: Channel
+    key: bytes | None
+    value: bytes
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What became of a record. With no messages it was skipped."""
+
+    record: Record
+    messages: Sequence[Message]
+
+
+class Stream(Protocol):
+    """A source of records and a sink for their outcomes.
+
+    A record is committed only once it and all before it in its partition are settled, so after a
+    crash records may come again, but none goes missing.
+    """
+
+    async def read(self, limit: int) -> list[Record]:
+        """Wait for records and return up to `limit`; an empty list means the end.
+
+        Cancelling a read loses nothing. The caller may go without reading for any length of time.
+        """
+
+    async def settle(self, outcomes: Sequence[Outcome]) -> None:
+        """Publish the messages, and return once they are acknowledged.
+
+        Calls may overlap, and records may settle in any order. An outage is waited out.
+        """

@@ -1,0 +1,1 @@
+"""The pipeline that turns records into verdicts."""
