@@ -1,6 +1,7 @@
 """From the bytes of an image file to the square of pixels that a viewer would have seen."""
 
 import functools
+import importlib
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import AvifImagePlugin, ExifTags, Image, ImageCms, ImageStat, WebPImagePlugin
+from PIL import AvifImagePlugin, ExifTags, Image, ImageCms, ImageStat
 
 from ..schemas.errors import ImageError
 
@@ -17,7 +18,7 @@ MAX_FRAMES_SEARCHED = 100
 
 _SQUARE = (IMAGE_SIZE, IMAGE_SIZE)
 # Pillow reads many more, some by running other programs. No browser shows those.
-_FORMATS = ("JPEG", "PNG", "GIF", WebPImagePlugin.WebPImageFile.format, "AVIF", "HEIF", "BMP")
+_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "BMP")
 # The further frames of a JPEG or a HEIC are previews and depth maps, which nobody sees.
 _ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
 # A frame whose levels have this standard deviation is past any blank lead or fade-in.
@@ -36,6 +37,7 @@ _UPRIGHT = {
 AvifImagePlugin.DEFAULT_MAX_THREADS = 1
 pillow_heif.register_heif_opener(decode_threads=1)
 Image.preinit()
+importlib.import_module("PIL.WebPImagePlugin")  # The one format that is not yet registered.
 
 
 @dataclass(frozen=True)
