@@ -1,0 +1,294 @@
+"""Get the bytes of an image, within limits of size and time, whatever its host does."""
+
+import asyncio
+import contextlib
+import errno
+import math
+import socket
+import stat
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+from pathlib import Path
+from typing import Self
+
+import aiohttp
+import stamina
+from yarl import URL
+
+from ..schemas.errors import ImageError
+from ..schemas.events import ImageStatus
+from ..schemas.settings import FetchSettings
+from .addresses import AddressRules, has_scheme, path_inside, web_url
+
+_HEADERS = {
+    "User-Agent": "feedsieve",
+    # Hosts that negotiate then send JPEG, the only format that decodes at reduced size.
+    "Accept": "image/jpeg,image/*;q=0.8,*/*;q=0.5",
+    "Accept-Encoding": "identity",
+}
+_REDIRECTS = (301, 302, 303, 307, 308)
+_REFUSALS: dict[int, ImageStatus] = {
+    401: "forbidden",
+    403: "forbidden",
+    404: "not_found",
+    410: "not_found",
+    451: "forbidden",
+}
+# More than one, so that a single round of slow addresses does not condemn a healthy host.
+_WASTED_ROUNDS = 1.5
+
+# aiohttp tells its socket factory the address to connect to, but not the name behind it.
+_requested_host: ContextVar[str] = ContextVar("requested_host")
+
+
+class _HostTroubleError(ImageError):
+    """The host is busy or away, so a later try may work."""
+
+    def __init__(self, status: ImageStatus, retry_after: float = 0) -> None:
+        super().__init__(status)
+        self.retry_after = retry_after
+
+
+class _RefusedAddressError(OSError):
+    """An `OSError`, so that aiohttp goes on to the host's other addresses."""
+
+
+@dataclass
+class _Deadline:
+    at: float
+
+    @property
+    def seconds_left(self) -> float:
+        return self.at - time.monotonic()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        seconds_left = self.seconds_left
+        yield
+        self.at = time.monotonic() + seconds_left
+
+
+class Fetcher:
+    """Fetches over one pool of connections. With a `folder`, it also reads the files in it."""
+
+    def __init__(self, settings: FetchSettings, folder: Path | None = None) -> None:
+        self._settings = settings
+        self._folder = folder.resolve() if folder else None
+        self._rules = AddressRules(settings.allow_hosts)
+        self._slots = _Slots(settings)
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            # aiohttp's own limits and timeouts are off, as they count queueing against a fetch.
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=self._open_socket),
+            timeout=aiohttp.ClientTimeout(),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers=_HEADERS,
+            trust_env=False,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def fetch(self, address: str) -> bytes:
+        """The bytes at the address, or an `ImageError` that says why not."""
+        if not address.strip():
+            raise ImageError("bad_address")
+        if has_scheme(address):
+            return await self._download(web_url(address))
+        if self._folder is None:
+            raise ImageError("refused_address")
+        return await asyncio.to_thread(_read_file, self._folder, address, self._settings.max_bytes)
+
+    async def _download(self, url: URL) -> bytes:
+        deadline = _Deadline(time.monotonic() + self._settings.timeout)
+
+        def backoff(error: BaseException) -> bool | float:
+            if isinstance(error, _HostTroubleError) and error.retry_after < deadline.seconds_left:
+                return error.retry_after or True
+            return False
+
+        # The decorator would log its arguments, and addresses may be signed.
+        async for attempt in stamina.retry_context(
+            on=backoff,
+            attempts=self._settings.attempts,
+            timeout=None,
+            wait_initial=self._settings.timeout / 40,
+            wait_jitter=self._settings.timeout / 40,
+            wait_max=self._settings.timeout / 10,
+        ):
+            with attempt:
+                body = await self._follow(url, deadline)
+        return body
+
+    async def _follow(self, url: URL, deadline: _Deadline) -> bytes:
+        """Follow redirects here, so that each hop counts against the host that serves it."""
+        for _ in range(self._settings.max_redirects + 1):
+            if deadline.seconds_left <= 0:
+                raise ImageError("timeout")
+            async with self._slots.hold(url, deadline):
+                answer = await self._get(url, deadline)
+            if isinstance(answer, bytes):
+                return answer
+            url = answer
+        raise ImageError("too_many_redirects")
+
+    async def _get(self, url: URL, deadline: _Deadline) -> bytes | URL:
+        """The body, or where the host redirects to."""
+        _requested_host.set(url.raw_host or "")
+        with _as_image_errors():
+            async with (
+                asyncio.timeout(deadline.seconds_left),
+                self._session.get(url, allow_redirects=False) as response,
+            ):
+                if response.status in _REDIRECTS and "Location" in response.headers:
+                    return web_url(response.headers["Location"], base=url)
+                _check_status(response)
+                return await _read_body(response, self._settings.max_bytes)
+
+    def _open_socket(self, address_info: aiohttp.AddrInfoType) -> socket.socket:
+        """Every connection starts here, after DNS, so no name can change its meaning later."""
+        family, kind, protocol, _, (address, port, *_) = address_info
+        if not self._rules.permit(_requested_host.get(), address, port):
+            raise _RefusedAddressError
+        return socket.socket(family, kind, protocol)
+
+
+@dataclass
+class _Host:
+    slots: asyncio.Semaphore
+    users: int = 0
+    seconds_wasted: float = 0  # in its slots, since its last answer
+    write_offs: int = 0
+    trouble: ImageStatus = "timeout"
+
+
+class _Slots:
+    """Bounds the requests in flight, in all and for each host.
+
+    A fetch's clock stops while it queues, so a backlog costs a healthy host nothing. A dead host's
+    queue would then drain at one timeout a round; instead it is written off all at once.
+    """
+
+    def __init__(self, settings: FetchSettings) -> None:
+        self._shared = asyncio.Semaphore(settings.connections)
+        self._per_host = min(settings.connections_per_host, settings.connections)
+        self._timeout = settings.timeout
+        self._patience = _WASTED_ROUNDS * self._per_host * settings.timeout
+        self._hosts: dict[tuple[str | None, int | None], _Host] = {}
+
+    @contextlib.asynccontextmanager
+    async def hold(self, url: URL, deadline: _Deadline) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as held:
+            host = held.enter_context(self._host_of(url))
+            write_offs = host.write_offs
+            with deadline.paused():
+                await held.enter_async_context(host.slots)
+                if host.write_offs != write_offs:
+                    raise ImageError(host.trouble)
+                await held.enter_async_context(self._shared)
+            with self._keeping_score(host):
+                yield
+
+    @contextlib.contextmanager
+    def _host_of(self, url: URL) -> Iterator[_Host]:
+        key = url.raw_host, url.port
+        if key not in self._hosts:
+            self._hosts[key] = _Host(asyncio.Semaphore(self._per_host))
+        host = self._hosts[key]
+        host.users += 1
+        try:
+            yield host
+        finally:
+            host.users -= 1
+            if not host.users:
+                del self._hosts[key]
+
+    @contextlib.contextmanager
+    def _keeping_score(self, host: _Host) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        except _HostTroubleError as error:
+            # Time beyond the timeout was lost to our own busy event loop, not to the host.
+            host.seconds_wasted += min(time.monotonic() - start, self._timeout)
+            if host.seconds_wasted > self._patience:
+                host.write_offs += 1
+                host.trouble, host.seconds_wasted = error.status, 0
+            raise
+        except ImageError:  # A 404 is an answer too.
+            host.seconds_wasted = 0
+            raise
+        host.seconds_wasted = 0
+
+
+@contextlib.contextmanager
+def _as_image_errors() -> Iterator[None]:
+    """Causes are dropped, because aiohttp's messages quote the address."""
+    try:
+        yield
+    except ImageError:
+        raise
+    except TimeoutError:
+        raise _HostTroubleError("timeout", retry_after=math.inf) from None
+    except aiohttp.ClientSSLError:
+        raise ImageError("unreachable") from None
+    except (OSError, aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
+        if isinstance(error.__cause__, _RefusedAddressError):
+            raise ImageError("refused_address") from None
+        raise _HostTroubleError("unreachable") from None
+    except ValueError:
+        raise ImageError("bad_address") from None
+    except Exception:  # What is not HTTP fails in the parser, in many ways.
+        raise ImageError("http_error") from None
+
+
+def _check_status(response: aiohttp.ClientResponse) -> None:
+    if response.status == 429 or response.status >= 500:
+        status: ImageStatus = "rate_limited" if response.status == 429 else "http_error"
+        raise _HostTroubleError(status, _seconds_to_wait(response.headers.get("Retry-After", "")))
+    if response.status not in (200, 203):
+        raise ImageError(_REFUSALS.get(response.status, "http_error"))
+
+
+def _seconds_to_wait(retry_after: str) -> float:
+    with contextlib.suppress(ValueError, OverflowError):
+        date = parsedate_tz(retry_after)
+        return max(0, mktime_tz(date) - time.time() if date else float(retry_after))
+    return 0
+
+
+async def _read_body(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
+    if (response.content_length or 0) > max_bytes:
+        raise ImageError("too_large")
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > max_bytes:
+            raise ImageError("too_large")
+    return bytes(body)
+
+
+def _read_file(folder: Path, address: str, max_bytes: int) -> bytes:
+    try:
+        path = path_inside(folder, address)
+        details = path.stat()
+        if not stat.S_ISREG(details.st_mode):  # Opening a pipe or a device could block for ever.
+            raise ImageError("refused_address")
+        if details.st_size > max_bytes:
+            raise ImageError("too_large")
+        with path.open("rb") as file:
+            return file.read(details.st_size)
+    except (FileNotFoundError, NotADirectoryError):
+        raise ImageError("not_found") from None
+    except PermissionError:
+        raise ImageError("forbidden") from None
+    except OSError as error:
+        bad_name = error.errno in (errno.ENAMETOOLONG, errno.ELOOP)
+        raise ImageError("bad_address" if bad_name else "unreachable") from None
+    except ValueError:
+        raise ImageError("bad_address") from None
