@@ -1,0 +1,117 @@
+"""Reaching Kafka: client options, the topics, and what its errors mean."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from typing import Any
+
+import stamina
+import structlog
+from aiokafka import errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+
+from ..schemas.errors import FeedsieveError, OutageError
+from ..schemas.settings import KafkaSettings
+
+# Dead letters hold content, so they expire even where the broker's default is to keep everything.
+DEAD_LETTER_CONFIG = {"cleanup.policy": "delete", "retention.ms": str(14 * 24 * 3600 * 1000)}
+CLOSE_SECONDS = 2
+
+# These pass too, with time or with a new producer, although aiokafka does not call them retriable.
+_PASSING = (
+    errors.BrokerNotAvailableError,
+    errors.CommitFailedError,
+    errors.KafkaTimeoutError,
+    errors.KafkaUnavailableError,
+    errors.OutOfOrderSequenceNumber,
+    errors.ProducerClosed,
+    errors.ProducerFenced,
+    errors.ReplicaNotAvailableError,
+    errors.UnknownError,
+    errors.UnknownProducerId,
+)
+_MAY_NOT_CREATE = (
+    errors.ClusterAuthorizationFailedError,
+    errors.PolicyViolationError,
+    errors.TopicAuthorizationFailedError,
+)
+
+log = structlog.get_logger()
+
+
+def client_options(settings: KafkaSettings) -> dict[str, Any]:
+    """What every aiokafka client of ours connects with."""
+    return {
+        "bootstrap_servers": settings.bootstrap_servers,
+        "client_id": "feedsieve",
+        "metadata_max_age_ms": 30_000,
+        "retry_backoff_ms": 250,
+    }
+
+
+@contextlib.contextmanager
+def translated_errors(action: str) -> Iterator[None]:
+    """Raise OutageError for what may pass, and FeedsieveError for what never will."""
+    try:
+        yield
+    except errors.KafkaError as error:
+        kind = OutageError if error.retriable or isinstance(error, _PASSING) else FeedsieveError
+        raise kind(f"Kafka: cannot {action}: {' '.join(str(error).split())}") from error
+
+
+def through_outages(name: str) -> AsyncIterator[stamina.Attempt]:
+    """Attempts without end. stamina logs a warning for each that meets an outage."""
+    return aiter(stamina.retry_context(OutageError, attempts=None, timeout=None, name=name))
+
+
+async def close_briefly(closing: Awaitable[object]) -> None:
+    """Clients say goodbye to the broker, which must not hold up an exit when it is away."""
+    # In an outage aiokafka's `stop` can raise the CancelledError of one of its own tasks.
+    await asyncio.gather(asyncio.wait_for(closing, CLOSE_SECONDS), return_exceptions=True)
+
+
+async def ensure_topics(settings: KafkaSettings) -> None:
+    """Reach a broker within the start-up timeout, and create the topics that are missing."""
+    if not settings.bootstrap_servers:
+        raise FeedsieveError("no Kafka broker is set: set FEEDSIEVE_KAFKA__BOOTSTRAP_SERVERS")
+    servers = ", ".join(settings.bootstrap_servers)
+    try:
+        async with asyncio.timeout(settings.connect_timeout):
+            while True:
+                with contextlib.suppress(OutageError), translated_errors("create the topics"):
+                    return await _create_missing_topics(settings)
+                await asyncio.sleep(0.5)
+    except TimeoutError:
+        raise OutageError(
+            f"cannot reach Kafka at {servers} within {settings.connect_timeout:g} s"
+        ) from None
+    except ValueError as error:
+        raise FeedsieveError(f"bad Kafka address in {servers}: expected host:port") from error
+
+
+async def _create_missing_topics(settings: KafkaSettings) -> None:
+    admin = AIOKafkaAdminClient(**client_options(settings))
+    try:
+        await admin.start()
+        missing = set(settings.topics.model_dump().values()) - set(await admin.list_topics())
+        created = {name for name in sorted(missing) if await _create(admin, name, settings)}
+        # A consumer that joins before brokers know of its topic sits idle until its next refresh.
+        while created and not created <= set(await admin.list_topics()):
+            await asyncio.sleep(0.05)
+    finally:
+        await admin.close()
+
+
+async def _create(admin: AIOKafkaAdminClient, name: str, settings: KafkaSettings) -> bool:
+    config = DEAD_LETTER_CONFIG if name == settings.topics.dead_letters else {}
+    # -1 is the broker's default replication. aiokafka accepts it only beside explicit assignments.
+    topic = NewTopic(name, settings.partitions, -1, replica_assignments={}, topic_configs=config)
+    response: Any = await admin.create_topics([topic])
+    [(_, code, *detail)] = response.topic_errors
+    error = errors.for_code(code)
+    if error in _MAY_NOT_CREATE:
+        log.warning("a topic is missing, and we may not create it", topic=name)
+        return False
+    if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+        raise error(*detail)
+    return True

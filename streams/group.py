@@ -1,0 +1,170 @@
+"""What a member of a consumer group does, whichever client brings it the records."""
+
+import asyncio
+import contextlib
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from typing import Any, Self
+
+import structlog
+
+from ..schemas.errors import OutageError
+from ..schemas.settings import MIB, KafkaSettings
+from .base import Outcome, Record
+from .broker import ensure_topics, through_outages, translated_errors
+from .ledger import Ledger
+from .publisher import Publisher
+from .waiting import Changes
+
+MAX_HELD_RECORDS = 100_000
+MAX_UNREAD_RECORDS = 1024
+MAX_UNREAD_BYTES = 16 * MIB
+COMMIT_EVERY_SECONDS = 0.5
+COMMIT_TIMEOUT_SECONDS = 3
+REVOKE_GRACE_SECONDS = 2
+REBALANCE_TIMEOUT_SECONDS = 30
+# Kafka's largest. Heartbeats show that a worker is alive, and one that waits out an outage of its
+# scorer gains nothing by handing its partitions to another that waits too.
+MAX_POLL_INTERVAL_SECONDS = (2**31 - 1) // 1000
+
+log = structlog.get_logger()
+
+
+def heartbeat_seconds(settings: KafkaSettings) -> float:
+    """Members learn of a rebalance from a heartbeat, so they are frequent."""
+    return min(1, settings.session_timeout / 5)
+
+
+class GroupStream(ABC):
+    """An async context manager. A client calls `deliver`, and `release` before each rebalance."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._publisher = Publisher(settings)
+        self._unread: deque[Record] = deque()
+        self._unread_bytes = 0
+        self._ledger = Ledger()
+        self._committed: dict[int, int] = {}
+        self._failure: BaseException | None = None
+        self._changes = Changes()
+
+    @abstractmethod
+    def _membership(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Be in the group, with records being delivered."""
+
+    @abstractmethod
+    async def _commit_offsets(self, positions: dict[int, int]) -> None:
+        """Commit an offset for each of these partitions, or raise a KafkaError."""
+
+    async def __aenter__(self) -> Self:
+        await ensure_topics(self._settings)
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(self._membership())
+            # Before leaving the group, so that no write of ours follows the next owner's.
+            stack.push_async_callback(self._publisher.close)
+            stack.push_async_callback(self._commit_and_forget)
+            await stack.enter_async_context(self._running(self._keep_committing()))
+            self._cleanup = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.aclose()
+
+    async def read(self, limit: int) -> list[Record]:
+        await self._until(lambda: self._unread and self._ledger.held < MAX_HELD_RECORDS)
+        count = min(limit, len(self._unread), MAX_HELD_RECORDS - self._ledger.held)
+        records = [self._unread.popleft() for _ in range(count)]
+        self._unread_bytes -= _size(records)
+        self._ledger.add(records)
+        self._changes.notify()
+        return records
+
+    async def settle(self, outcomes: Sequence[Outcome]) -> None:
+        self._raise_failure()
+        async for attempt in through_outages("publish to Kafka"):
+            with attempt:
+                # A revoked record's verdict could land after the new owner's verdict on an edit.
+                ours = [outcome for outcome in outcomes if outcome.record in self._ledger]
+                await self._publisher.publish([m for outcome in ours for m in outcome.messages])
+        for outcome in ours:
+            self._ledger.settle(outcome.record)
+        self._changes.notify()
+
+    async def deliver(self, records: Sequence[Record]) -> None:
+        """Take these records, and return when there is room for more."""
+        # Waiting first could carry them across a rebalance, ahead of where reading starts again.
+        self._unread += records
+        self._unread_bytes += _size(records)
+        self._changes.notify()
+        await self._changes.until(
+            lambda: len(self._unread) < MAX_UNREAD_RECORDS and self._unread_bytes < MAX_UNREAD_BYTES
+        )
+
+    async def release(self) -> None:
+        """Give up every partition: let records in flight settle briefly, and commit."""
+        self._unread.clear()
+        self._unread_bytes = 0
+        self._changes.notify()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(REVOKE_GRACE_SECONDS):
+                await self._changes.until(lambda: not self._ledger.held)
+        try:
+            await self._commit_and_forget()
+        except Exception as error:  # A client would only log it.
+            self.fail(error)
+
+    def fail(self, error: BaseException) -> None:
+        """Make every later `read` and `settle` raise."""
+        self._failure = self._failure or error
+        self._changes.notify()
+
+    def _raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    async def _until(self, holds: Callable[[], object]) -> None:
+        await self._changes.until(lambda: self._failure or holds())
+        self._raise_failure()
+
+    async def _keep_committing(self) -> None:
+        while True:
+            await asyncio.sleep(COMMIT_EVERY_SECONDS)
+            await self._commit(self._ledger.positions)
+
+    async def _commit_and_forget(self) -> None:
+        positions = self._ledger.positions
+        self._ledger.clear()
+        await self._commit(positions)
+
+    async def _commit(self, positions: dict[int, int]) -> None:
+        if not positions or positions == self._committed:
+            return
+        try:
+            with translated_errors(f"commit for the group {self._settings.group_id}"):
+                async with asyncio.timeout(COMMIT_TIMEOUT_SECONDS):
+                    await self._commit_offsets(positions)
+            self._committed = positions
+        except (OutageError, TimeoutError) as error:
+            # A later commit covers this one. Without any, records come again.
+            log.warning("offsets were not committed", cause=str(error) or "Kafka did not answer")
+
+    @contextlib.asynccontextmanager
+    async def _running(self, work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+        """Run `work` in the background. If it fails, so does the stream."""
+
+        def report(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self.fail(error)
+
+        task = asyncio.create_task(work)
+        task.add_done_callback(report)
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+
+def _size(records: Sequence[Record]) -> int:
+    return sum([len(record.value) for record in records if record.value])

@@ -1,0 +1,87 @@
+"""A Kafka stream on aiokafka: the worker's default."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+
+from ..schemas.errors import OutageError
+from ..schemas.settings import MIB
+from .base import Record
+from .broker import client_options, close_briefly, through_outages, translated_errors
+from .group import (
+    MAX_POLL_INTERVAL_SECONDS,
+    MAX_UNREAD_RECORDS,
+    REBALANCE_TIMEOUT_SECONDS,
+    GroupStream,
+    heartbeat_seconds,
+)
+
+
+class KafkaStream(GroupStream):
+    """`async with KafkaStream(settings) as stream`. It never ends; leaving it commits."""
+
+    @contextlib.asynccontextmanager
+    async def _membership(self) -> AsyncIterator[None]:
+        settings = self._settings
+        self._consumer = AIOKafkaConsumer(
+            **client_options(settings),
+            group_id=settings.group_id,
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            session_timeout_ms=int(settings.session_timeout * 1000),
+            heartbeat_interval_ms=int(heartbeat_seconds(settings) * 1000),
+            rebalance_timeout_ms=REBALANCE_TIMEOUT_SECONDS * 1000,
+            max_poll_interval_ms=MAX_POLL_INTERVAL_SECONDS * 1000,
+            max_poll_records=MAX_UNREAD_RECORDS,
+            # Not a limit on one record: a broker always returns the first batch whole.
+            fetch_max_bytes=16 * MIB,
+        )
+        try:
+            await self._join()
+            async with self._running(self._keep_fetching()):
+                yield
+        finally:
+            await close_briefly(self._consumer.stop())
+            # A `stop` that was cut short leaves these two running.
+            if self._consumer._fetcher:
+                await close_briefly(self._consumer._fetcher.close())
+            await self._consumer._client.close()
+
+    async def _join(self) -> None:
+        try:
+            with translated_errors("connect"):
+                await asyncio.wait_for(self._consumer.start(), self._settings.connect_timeout)
+        except TimeoutError:
+            raise OutageError("Kafka: cannot connect: the broker stopped answering") from None
+        self._consumer.subscribe([self._settings.topics.posts], listener=_Listener(self))
+
+    async def _keep_fetching(self) -> None:
+        async for attempt in through_outages("read from Kafka"):
+            with attempt, translated_errors(f"read {self._settings.topics.posts}"):
+                while True:
+                    fetched = await self._consumer.getmany(timeout_ms=1000)
+                    await self.deliver(
+                        [
+                            Record(r.value, r.topic, r.partition, r.offset, r.key, r.headers)
+                            for records in fetched.values()
+                            for r in records
+                        ]
+                    )
+
+    async def _commit_offsets(self, positions: dict[int, int]) -> None:
+        topic = self._settings.topics.posts
+        await self._consumer.commit({TopicPartition(topic, n): at for n, at in positions.items()})
+
+
+class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, stream: GroupStream) -> None:
+        self._stream = stream
+
+    async def on_partitions_revoked(self, revoked: object) -> None:
+        await self._stream.release()
+
+    def on_partitions_assigned(self, assigned: object) -> None:
+        """Reading starts from the committed offsets, which needs nothing from us."""
