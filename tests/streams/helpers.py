@@ -1,0 +1,50 @@
+import asyncio
+import inspect
+
+from feedsieve.streams.base import Message, Outcome
+from feedsieve.streams.faust import FaustStream
+from feedsieve.streams.kafka import KafkaStream
+
+ENGINES = {"aiokafka": KafkaStream, "faust": FaustStream}
+
+
+def numbered(count, start=0):
+    return [b"%d" % n for n in range(start, start + count)]
+
+
+def echoed(records, channel="verdicts"):
+    return [Outcome(record, [Message(channel, record.key, record.value)]) for record in records]
+
+
+async def read_exactly(stream, count):
+    records = []
+    async with asyncio.timeout(30):
+        while len(records) < count:
+            batch = await stream.read(count - len(records))
+            assert batch, "the stream ended early"
+            records += batch
+    return records
+
+
+async def waits(awaitable, seconds=0.3):
+    """Whether it is still waiting after that time, when it is cancelled."""
+    try:
+        await asyncio.wait_for(awaitable, seconds)
+    except TimeoutError:
+        return True
+    return False
+
+
+async def becomes(observe, expected, seconds=30):
+    deadline = asyncio.get_running_loop().time() + seconds
+    while True:
+        seen = observe()
+        seen = await seen if inspect.isawaitable(seen) else seen
+        if seen == expected or asyncio.get_running_loop().time() > deadline:
+            assert seen == expected
+            return
+        await asyncio.sleep(0.05)
+
+
+async def values(kafka, topic):
+    return [record.value for record in await kafka.read(topic)]

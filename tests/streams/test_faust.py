@@ -1,0 +1,89 @@
+"""What is particular to Faust, on an app of ours and mounted in a user's."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import faust
+import psutil
+import pytest
+
+from feedsieve.schemas.errors import FeedsieveError
+from feedsieve.streams.broker import ensure_topics
+from feedsieve.streams.faust import FaustStream, mount
+from tests.streams.helpers import becomes, numbered, read_exactly, values
+
+WORKER = Path(__file__).with_name("faust_worker.py")
+
+
+@pytest.fixture
+def start_worker(tmp_path):
+    workers = []
+
+    def start(how, settings, **variables):
+        command = [sys.executable, WORKER, how, settings.model_dump_json()]
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        workers.append(psutil.Popen(command, cwd=tmp_path, env=os.environ | variables, **output))
+        return workers[-1]
+
+    yield start
+    for worker in workers:
+        if worker.poll() is None:
+            worker.kill()
+            print(worker.communicate()[0])
+
+
+@pytest.mark.parametrize(
+    ("how", "stop"),
+    [("alone", signal.SIGTERM), ("alone", signal.SIGINT), ("mounted", signal.SIGTERM)],
+)
+async def test_a_signal_stops_it_cleanly(how, stop, kafka, start_worker, tmp_path):
+    settings = kafka.fresh_settings(partitions=1)
+    await kafka.create_topic(settings.topics.verdicts, partitions=1)
+    await kafka.produce(settings.topics.posts, numbered(30), partition=0)
+    foreign = {"BROKER_URL": "not-a-broker://"} if how == "alone" else {}
+    worker = start_worker(how, settings, **foreign)
+    await becomes(lambda: values(kafka, settings.topics.verdicts), numbered(30))
+    assert [c for c in worker.net_connections() if c.status == psutil.CONN_LISTEN] == []
+
+    worker.send_signal(stop)
+    output, _ = await asyncio.to_thread(worker.communicate, timeout=20)
+    assert worker.returncode == 0, output
+    assert "Traceback" not in output
+    assert await kafka.committed(settings.group_id) == {0: 30}
+    if how == "alone":
+        assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("how", ["alone", "mounted"])
+async def test_a_failing_pipeline_stops_it_with_nothing_later_committed(how, kafka, start_worker):
+    settings = kafka.fresh_settings(partitions=1)
+    await ensure_topics(settings)
+    await kafka.produce(settings.topics.posts, [*numbered(3), b"poison", *numbered(30)])
+    worker = start_worker(how, settings)
+    output, _ = await asyncio.to_thread(worker.communicate, timeout=40)
+
+    assert worker.returncode != 0
+    assert await kafka.committed(settings.group_id) == {0: 3}
+    if how == "alone":
+        assert output.endswith("error: poisoned\n")
+        assert "Traceback" not in output
+
+
+async def test_what_faust_discards_before_the_first_commit_is_fetched_again(kafka):
+    settings = kafka.fresh_settings(partitions=1)
+    async with FaustStream(settings) as stream:
+        await kafka.produce(settings.topics.posts, numbered(3))
+        await read_exactly(stream, 3)
+        await stream._app.consumer.perform_seek()
+        assert [record.value for record in await read_exactly(stream, 3)] == numbered(3)
+
+
+def test_an_app_that_commits_in_transactions_is_refused(kafka_settings):
+    broker = f"kafka://{kafka_settings.bootstrap_servers[0]}"
+    app = faust.App("theirs", broker=broker, processing_guarantee="exactly_once")
+    with pytest.raises(FeedsieveError, match="at_least_once"):
+        mount(app, kafka_settings, consume=None)

@@ -1,0 +1,309 @@
+"""Both Kafka engines against a real broker."""
+
+import asyncio
+import contextlib
+import random
+import socket
+import time
+from types import SimpleNamespace
+
+import pytest
+from aiokafka import AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import NotEnoughReplicasError, TopicAuthorizationFailedError
+from structlog.testing import capture_logs
+
+from feedsieve.schemas.errors import FeedsieveError, OutageError
+from feedsieve.schemas.settings import MIB, KafkaSettings, Topics
+from feedsieve.streams import group
+from feedsieve.streams.base import Message, Outcome
+from feedsieve.streams.broker import DEAD_LETTER_CONFIG, ensure_topics
+from feedsieve.streams.faust import FaustStream
+from feedsieve.streams.kafka import KafkaStream
+from tests.streams.helpers import ENGINES, becomes, echoed, numbered, read_exactly, values, waits
+
+
+@contextlib.asynccontextmanager
+async def echoing(stream, pause=0.0):
+    """Echo in the background, and collect what was read."""
+    seen = []
+
+    async def echo():
+        while True:
+            records = await stream.read(50)
+            seen.extend(records)
+            await asyncio.sleep(pause)
+            await stream.settle(echoed(records))
+
+    task = asyncio.create_task(echo())
+    try:
+        yield seen
+    finally:
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+
+async def caught_up(kafka, settings):
+    ends = await kafka.end_offsets(settings.topics.posts)
+    await becomes(lambda: kafka.committed(settings.group_id), ends)
+
+
+async def test_any_bytes_arrive_as_they_were_written(engine, kafka, kafka_settings):
+    written = [
+        (b"deleted", None, ()),
+        (None, b"", ()),
+        (b"\xff\xfe", b"\x80 not JSON", (("trace", b"\xff"), ("trace", None))),
+        (b"large", random.Random(0).randbytes(8 * MIB), ()),
+        (b"after", b"{}", ()),
+    ]
+    topics = kafka_settings.topics
+    async with engine(kafka_settings) as stream, kafka.producer() as producer:
+        for key, value, headers in written:
+            await producer.send_and_wait(topics.posts, value, key, 2, headers=list(headers))
+        records = await read_exactly(stream, len(written))
+        await stream.settle([Outcome(records[3], [Message("dead_letters", b"k", bytes(900_000))])])
+
+    assert [(r.key, r.value, tuple(r.headers)) for r in records] == written
+    assert {(r.topic, r.partition) for r in records} == {(topics.posts, 2)}
+    assert [(r.key, len(r.value)) for r in await kafka.read(topics.dead_letters)] == [
+        (b"k", 900_000)
+    ]
+
+
+async def test_commits_cross_transaction_gaps_and_aborted_records_never_arrive(engine, kafka):
+    settings = kafka.fresh_settings(partitions=1)
+    async with engine(settings) as stream:
+        async with kafka.producer(transactional_id=settings.group_id) as producer:
+            for n, value in enumerate(numbered(11)):
+                await producer.begin_transaction()
+                last = await producer.send_and_wait(settings.topics.posts, value)
+                await (producer.abort_transaction() if n % 2 else producer.commit_transaction())
+        records = await read_exactly(stream, 6)
+        assert [record.value for record in records] == numbered(11)[::2]
+
+        await stream.settle(echoed(records))
+        await becomes(lambda: kafka.committed(settings.group_id), {0: last.offset + 1})
+
+
+async def test_each_engine_takes_up_where_the_other_stalled(kafka):
+    settings = kafka.fresh_settings(partitions=1)
+    await ensure_topics(settings)
+    await kafka.produce(settings.topics.posts, numbered(9))
+    for start, engine in [(0, KafkaStream), (3, FaustStream), (6, KafkaStream)]:
+        async with engine(settings) as stream:
+            records = await read_exactly(stream, 9 - start)
+            assert [record.offset for record in records] == list(range(start, 9))
+            await stream.settle(echoed(records[:3] + records[4:]))
+    assert await kafka.committed(settings.group_id) == {0: 9}
+
+
+@pytest.mark.parametrize(("first", "second"), [("aiokafka", "faust"), ("faust", "aiokafka")])
+async def test_members_share_partitions_and_rebalances_lose_nothing(
+    first, second, kafka, kafka_settings
+):
+    sent = []
+
+    async def keep_writing():
+        async with kafka.producer() as producer:
+            while not second_has_left:
+                batch = numbered(20, start=len(sent))
+                sent.extend(batch)
+                for value in batch:
+                    await producer.send(kafka_settings.topics.posts, value, key=value)
+                await asyncio.sleep(0.02)
+
+    second_has_left = False
+    async with ENGINES[first](kafka_settings) as one, echoing(one, pause=0.01) as seen_by_one:
+        writing = asyncio.create_task(keep_writing())
+        await becomes(lambda: len({record.partition for record in seen_by_one}), 4)
+        async with ENGINES[second](kafka_settings) as two, echoing(two, pause=0.01) as seen_by_two:
+            await becomes(lambda: bool(seen_by_two), True)
+            seen_by_one.clear()
+            await becomes(lambda: min(len(seen_by_one), len(seen_by_two)) > 200, True)
+            shares = [{r.partition for r in seen} for seen in (seen_by_one, seen_by_two)]
+        second_has_left = True
+        await writing
+        await caught_up(kafka, kafka_settings)
+
+    assert sorted([*shares[0], *shares[1]]) == [0, 1, 2, 3]
+    assert set(await values(kafka, kafka_settings.topics.verdicts)) == set(sent)
+
+
+async def test_a_stalled_record_neither_blocks_a_rebalance_nor_publishes_after_it(
+    engine, kafka, monkeypatch
+):
+    monkeypatch.setattr(group, "REVOKE_GRACE_SECONDS", 0.2)
+    settings = kafka.fresh_settings(partitions=1)
+    async with engine(settings) as stream:
+        await kafka.produce(settings.topics.posts, numbered(3))
+        stalled = await read_exactly(stream, 3)
+        async with KafkaStream(settings):
+            await becomes(lambda: stalled[0] in stream._ledger, False)
+        redelivered = await read_exactly(stream, 3)
+        await stream.settle(echoed(stalled))
+        assert await values(kafka, settings.topics.verdicts) == []
+
+        await stream.settle(echoed(redelivered))
+    assert await values(kafka, settings.topics.verdicts) == numbered(3)
+
+
+async def test_a_reader_that_pauses_keeps_its_partitions_and_buffers_little(
+    engine, kafka, kafka_settings
+):
+    settings = kafka_settings.model_copy(update={"session_timeout": 2})
+    await kafka.produce(settings.topics.posts, numbered(8000))
+    async with engine(settings) as stream:
+        records = await read_exactly(stream, 1)
+        await asyncio.sleep(2.5)
+        assert len(stream._unread) <= 2 * group.MAX_UNREAD_RECORDS
+        records += await read_exactly(stream, 7999)
+        await stream.settle(echoed(records))
+    assert sorted(await values(kafka, settings.topics.verdicts), key=int) == numbered(8000)
+
+
+async def test_reading_waits_while_too_much_is_behind_a_stalled_record(kafka, monkeypatch):
+    monkeypatch.setattr(group, "MAX_HELD_RECORDS", 10)
+    settings = kafka.fresh_settings(partitions=1)
+    async with KafkaStream(settings) as stream:
+        await kafka.produce(settings.topics.posts, numbered(20))
+        stalled, *others = await read_exactly(stream, 10)
+        await stream.settle(echoed(others))
+        assert await waits(stream.read(1))
+
+        await stream.settle(echoed([stalled]))
+        assert [record.value for record in await read_exactly(stream, 10)] == numbered(10, 10)
+
+
+async def test_work_waits_out_a_broker_restart_and_leaving_does_not(kafka):
+    """One outage serves both engines, as restarts are slow."""
+
+    async def join(engine, stack):
+        settings = kafka.fresh_settings()
+        stream = await stack.enter_async_context(engine(settings))
+        await kafka.produce(settings.topics.posts, numbered(20))
+        return settings, stream, await read_exactly(stream, 20)
+
+    async def resume(settings, stream, _):
+        await kafka.produce(settings.topics.posts, numbered(20, start=20))
+        async with echoing(stream):
+            await caught_up(kafka, settings)
+        assert set(await values(kafka, settings.topics.verdicts)) == set(numbered(40))
+
+    async with contextlib.AsyncExitStack() as stack:
+        exits = [await stack.enter_async_context(contextlib.AsyncExitStack()) for _ in range(4)]
+        members = await asyncio.gather(*map(join, [*ENGINES.values()] * 2, exits))
+        for _, stream, records in members:
+            await stream.settle(echoed(records[:1]))
+
+        await asyncio.to_thread(kafka.stop)
+        try:
+            settling = [asyncio.create_task(s.settle(echoed(rs[1:]))) for _, s, rs in members]
+            done, _ = await asyncio.wait(settling, timeout=1)
+            assert not done
+            for task in settling[2:]:
+                task.cancel()
+            assert not await waits(asyncio.gather(*(exit.aclose() for exit in exits[2:])), 20)
+        finally:
+            await asyncio.to_thread(kafka.start)
+
+        await asyncio.gather(*settling[:2], *(resume(*member) for member in members[:2]))
+
+    for settings, _, records in members[2:]:
+        assert await values(kafka, settings.topics.verdicts) == [records[0].value]
+        assert sum((await kafka.committed(settings.group_id)).values()) <= 1
+
+
+async def test_a_refused_write_is_retried_with_nothing_committed(kafka, monkeypatch):
+    async def refuse(*_):
+        raise NotEnoughReplicasError
+
+    settings = kafka.fresh_settings(partitions=1)
+    async with KafkaStream(settings) as stream:
+        await kafka.produce(settings.topics.posts, [b"private words"])
+        records = await read_exactly(stream, 1)
+        with monkeypatch.context() as patch, capture_logs() as logs:
+            patch.setattr(AIOKafkaProducer, "send", refuse)
+            settling = asyncio.create_task(stream.settle(echoed(records)))
+            assert await waits(asyncio.shield(settling), 0.7)
+            assert await kafka.committed(settings.group_id) == {}
+        await settling
+
+    assert "NotEnoughReplicas" in str(logs)
+    assert "private words" not in str(logs)
+    assert await values(kafka, settings.topics.verdicts) == [b"private words"]
+    assert await kafka.committed(settings.group_id) == {0: 1}
+
+
+async def test_a_write_that_can_never_pass_is_named_and_not_committed(kafka):
+    settings = kafka.fresh_settings(partitions=1)
+    await kafka.create_topic(settings.topics.verdicts, 1, {"max.message.bytes": "1000"})
+    async with KafkaStream(settings) as stream:
+        await kafka.produce(settings.topics.posts, [b"small", bytes(2000), b"later"])
+        small, large, later = await read_exactly(stream, 3)
+        await stream.settle(echoed([small]))
+        with pytest.raises(FeedsieveError, match=r"write to \S+verdicts: .*TooLarge") as raised:
+            await stream.settle(echoed([large]))
+        await stream.settle(echoed([later]))
+
+    assert not isinstance(raised.value, OutageError)
+    assert await values(kafka, settings.topics.verdicts) == [b"small", b"later"]
+    assert await kafka.committed(settings.group_id) == {0: 1}
+
+
+async def test_missing_topics_are_created_and_existing_ones_kept(kafka, kafka_settings):
+    topics = kafka_settings.topics
+    await kafka.create_topic(topics.posts, partitions=2)
+    await asyncio.gather(ensure_topics(kafka_settings), ensure_topics(kafka_settings))
+
+    async with kafka.admin() as admin:
+        described = await admin.describe_topics(list(topics.model_dump().values()))
+        wanted = ConfigResource(ConfigResourceType.TOPIC, topics.dead_letters)
+        [response] = await admin.describe_configs([wanted])
+    partitions = {topic["topic"]: len(topic["partitions"]) for topic in described}
+    assert partitions == {topics.posts: 2, topics.verdicts: 4, topics.dead_letters: 4}
+    config = {name: value for name, value, *_ in response.resources[0][-1]}
+    assert config["retention.ms"] == DEAD_LETTER_CONFIG["retention.ms"]
+
+
+async def test_topics_that_may_not_be_created_are_waited_for(kafka_settings, monkeypatch):
+    async def forbid(_, topics):
+        refusal = (topics[0].name, TopicAuthorizationFailedError.errno, "Authorization failed.")
+        return SimpleNamespace(topic_errors=[refusal])
+
+    monkeypatch.setattr(AIOKafkaAdminClient, "create_topics", forbid)
+    with capture_logs() as logs:
+        async with KafkaStream(kafka_settings) as stream:
+            assert await waits(stream.read(1))
+    assert {entry["topic"] for entry in logs} == set(kafka_settings.topics.model_dump().values())
+
+
+async def test_an_impossible_topic_name_is_named(kafka_settings):
+    settings = kafka_settings.model_copy(update={"topics": Topics(dead_letters="dead letters")})
+    with pytest.raises(FeedsieveError, match=r"InvalidTopic.*dead letters"):
+        await ensure_topics(settings)
+
+
+@pytest.mark.parametrize("listens", [False, True], ids=["refusing", "silent"])
+async def test_an_unreachable_broker_is_one_line_within_the_timeout(engine, listens):
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if listens:
+            server.listen()
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        started = time.monotonic()
+        with pytest.raises(OutageError, match=rf"^cannot reach Kafka at {address} within 0.2 s$"):
+            async with engine(KafkaSettings(bootstrap_servers=[address], connect_timeout=0.2)):
+                pass
+    assert time.monotonic() - started < 2
+
+
+@pytest.mark.parametrize(
+    ("servers", "cause"),
+    [([], "set FEEDSIEVE_KAFKA__BOOTSTRAP_SERVERS"), (["127.0.0.1:port"], "expected host:port")],
+)
+async def test_an_unset_or_malformed_broker_is_named(engine, servers, cause):
+    with pytest.raises(FeedsieveError, match=cause):
+        async with engine(KafkaSettings(bootstrap_servers=servers)):
+            pass
