@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pillow_heif
-from numpy.typing import NDArray
 from PIL import AvifImagePlugin, ExifTags, Image, ImageCms, ImageStat
 
 from ..schemas.errors import ImageError
+from .arrays import IMAGE_SIZE, Pixels
 
-IMAGE_SIZE = 224
 MAX_FRAMES_SEARCHED = 100
 
 _SQUARE = (IMAGE_SIZE, IMAGE_SIZE)
@@ -42,7 +41,7 @@ importlib.import_module("PIL.WebPImagePlugin")  # The one format that is not yet
 
 @dataclass(frozen=True)
 class Picture:
-    pixels: NDArray[np.uint8]  # (IMAGE_SIZE, IMAGE_SIZE, 3), RGB, read-only
+    pixels: Pixels  # read-only
     frames_left_out: bool
 
 

@@ -1,5 +1,8 @@
 """Errors, by what the caller should do about them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from pydantic import ValidationError
 
 from .events import ImageStatus
@@ -31,3 +34,15 @@ def describe(error: ValidationError) -> str:
     return "; ".join(
         f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ") for fault in faults
     )
+
+
+@contextmanager
+def unwrapped() -> Iterator[None]:
+    """Raise the first failure of a task group as itself, so that callers can catch it."""
+    try:
+        yield
+    except ExceptionGroup as group:
+        error: Exception = group
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        raise error from error.__cause__

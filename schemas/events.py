@@ -3,9 +3,29 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    StrictInt,
+    StrictStr,
+    StringConstraints,
+)
+from pydantic_core.core_schema import custom_error_schema
 
-PostId = Annotated[StrictStr, Field(min_length=1, max_length=2048)] | StrictInt
+PostId = Annotated[
+    Annotated[StrictStr, Field(min_length=1, max_length=2048)] | StrictInt,
+    GetPydanticSchema(
+        lambda kind, schema_of: custom_error_schema(
+            schema_of(kind),
+            "post_id",
+            custom_error_message="Input should be an integer or a string of 1 to 2048 characters",
+        )
+    ),
+]
+DomainName = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, max_length=200)]
 Status = Literal["scored", "partial", "unscored", "deleted"]
 Action = Literal["review", "allow", "none"]
 Reason = Literal[
@@ -15,7 +35,7 @@ Reason = Literal[
     "frames_left_out",
     "text_truncated",
     "unvalidated_language",
-    "unknown_domain",
+    "other_patch",
     "nothing_to_score",
     "deleted",
     "takedown",
@@ -45,8 +65,10 @@ class Post(BaseModel):
 
     id: PostId = Field(description="The platform's id. The verdict returns it exactly.")
     text: str | None = None
-    images: list[str] | None = Field(None, description="Addresses; in a file, also paths.")
-    domain: str | None = Field(None, max_length=200, description="Topic. If absent, it is routed.")
+    images: list[str] | None = Field(
+        None, max_length=1000, description="Addresses; in a file, also paths."
+    )
+    domain: DomainName | None = Field(None, description="Topic. If absent, it is routed.")
     language: str | None = Field(None, max_length=64, description="A BCP 47 tag such as en-GB.")
     created_at: str | float | None = Field(None, description="Never affects the score.")
     op: Literal["create", "update", "delete", "takedown"] = "create"
@@ -128,5 +150,5 @@ class DeadLetter(BaseModel):
     key: bytes | None
     headers: list[tuple[str, bytes | None]]
     value: bytes | None
-    value_truncated: bool = Field(False, description="Too large to copy: read it at `source`.")
+    truncated: bool = Field(False, description="Too large to copy: read it at `source`.")
     failed_at: datetime

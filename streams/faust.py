@@ -7,13 +7,11 @@ offsets are committed just as on the aiokafka engine.
 
 import asyncio
 import contextlib
-import signal
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import cast
 
 import faust
-import uvloop
 from aiokafka.errors import CommitFailedError
 from faust.transport.consumer import Consumer
 from faust.types import TP
@@ -41,24 +39,6 @@ def mount(app: faust.App, settings: KafkaSettings, consume: Consume) -> None:
         raise FeedsieveError("the pipeline ended while its Faust app was running")
 
     app.task(pipeline)
-
-
-def run_faust(settings: KafkaSettings, consume: Consume) -> None:
-    """Run `consume` on an app of its own, until it ends or SIGTERM or SIGINT cancels it."""
-
-    async def pipeline() -> None:
-        async with FaustStream(settings) as stream:
-            await consume(stream)
-
-    async def until_signalled() -> None:
-        task = asyncio.create_task(pipeline())
-        for stop in (signal.SIGTERM, signal.SIGINT):
-            # A second cancellation would interrupt the last commit.
-            task.get_loop().add_signal_handler(stop, lambda: task.cancelling() or task.cancel())
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
-
-    uvloop.run(until_signalled())
 
 
 class _MountedStream(GroupStream):

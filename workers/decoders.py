@@ -19,7 +19,8 @@ import numpy as np
 from PIL import Image
 
 from ..model_repo import pixels
-from ..model_repo.pixels import IMAGE_SIZE, Picture
+from ..model_repo.arrays import IMAGE_SIZE
+from ..model_repo.pixels import Picture
 from ..schemas.errors import BadRecordError, FeedsieveError, ImageError
 from ..schemas.events import ImageStatus
 

@@ -79,6 +79,8 @@ class Fetcher:
         self._folder = folder.resolve() if folder else None
         self._rules = AddressRules(settings.allow_hosts)
         self._slots = _Slots(settings)
+        self.running = self._slots.running
+        """Clear this to hold back new fetches. Their clocks stop meanwhile."""
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
@@ -102,7 +104,10 @@ class Fetcher:
             return await self._download(web_url(address))
         if self._folder is None:
             raise ImageError("refused_address")
-        return await asyncio.to_thread(_read_file, self._folder, address, self._settings.max_bytes)
+        async with self._slots.shared():
+            return await asyncio.to_thread(
+                _read_file, self._folder, address, self._settings.max_bytes
+            )
 
     async def _download(self, url: URL) -> bytes:
         deadline = _Deadline(time.monotonic() + self._settings.timeout)
@@ -180,6 +185,14 @@ class _Slots:
         self._timeout = settings.timeout
         self._patience = _WASTED_ROUNDS * self._per_host * settings.timeout
         self._hosts: dict[tuple[str | None, int | None], _Host] = {}
+        self.running = asyncio.Event()
+        self.running.set()
+
+    @contextlib.asynccontextmanager
+    async def shared(self) -> AsyncIterator[None]:
+        async with self._shared:
+            await self.running.wait()
+            yield
 
     @contextlib.asynccontextmanager
     async def hold(self, url: URL, deadline: _Deadline) -> AsyncIterator[None]:
@@ -190,7 +203,7 @@ class _Slots:
                 await held.enter_async_context(host.slots)
                 if host.write_offs != write_offs:
                     raise ImageError(host.trouble)
-                await held.enter_async_context(self._shared)
+                await held.enter_async_context(self.shared())
             with self._keeping_score(host):
                 yield
 

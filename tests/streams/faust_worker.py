@@ -7,7 +7,8 @@ import faust
 from feedsieve.schemas.errors import FeedsieveError
 from feedsieve.schemas.settings import KafkaSettings
 from feedsieve.streams.base import Message, Outcome
-from feedsieve.streams.faust import mount, run_faust
+from feedsieve.streams.faust import FaustStream, mount
+from feedsieve.streams.signals import run_until_signalled
 
 
 async def echo(stream):
@@ -16,6 +17,11 @@ async def echo(stream):
         await stream.settle([Outcome(r, [Message("verdicts", None, r.value)]) for r in good])
         if good != records:
             raise FeedsieveError("poisoned")
+
+
+async def on_its_own(settings):
+    async with FaustStream(settings) as stream:
+        await echo(stream)
 
 
 if __name__ == "__main__":
@@ -27,6 +33,6 @@ if __name__ == "__main__":
         app.main()
     else:
         try:
-            run_faust(settings, echo)
+            run_until_signalled(on_its_own(settings))
         except FeedsieveError as error:
             sys.exit(f"error: {error}")

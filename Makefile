@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PARTS := $(patsubst %/py.typed,%,$(wildcard */py.typed))
+
+.PHONY: demo test lint lock starter
+
+demo: .venv/installed
+	$(BIN)/feedsieve demo
+
+test: .venv/installed
+	$(BIN)/pytest
+
+# mypy has to see the top-level folders as parts of one package.
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	view=$$(mktemp -d) && trap 'rm -r $$view' EXIT && ln -s "$(CURDIR)" $$view/feedsieve && cd $$view \
+	  && "$(CURDIR)/$(BIN)/mypy" --config-file feedsieve/pyproject.toml \
+	     --cache-dir "$(CURDIR)/.mypy_cache" $(PARTS:%=-p feedsieve.%)
+
+lock: .venv/installed
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+	  pyproject.toml --group dev --output-file requirements.txt
+
+VALIDATED := fakenewsnet coaid everyday verite
+starter: .venv/installed
+	@test -d "$(CORPORA)" || { echo "Set CORPORA to the folder of the corpora"; exit 1; }
+	home=$$(mktemp -d) && $(BIN)/feedsieve --home $$home train \
+	  $(patsubst %,"$(CORPORA)/%/train.jsonl",$(VALIDATED) mediaeval2016) \
+	  $(patsubst %,--validation "$(CORPORA)/%/val.jsonl",$(VALIDATED)) \
+	  && rm -rf model_repo/starter && mv $$home/registry model_repo/starter && rm -r $$home
+
+.venv/installed: pyproject.toml requirements.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed")'
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
+	$(BIN)/uv pip install --python $(BIN)/python --requirements requirements.txt --editable .
+	touch $@

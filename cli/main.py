@@ -1,0 +1,58 @@
+"""The `feedsieve` command. Commands import what they need as they run, so `--help` is quick."""
+
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import models, scoring, triton
+from .options import Flags
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(scoring.demo)
+app.command()(scoring.score)
+app.command()(scoring.worker)
+app.command()(models.train)
+app.command()(models.evaluate)
+app.add_typer(triton.app, name="triton")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("feedsieve"))
+        raise typer.Exit
+
+
+@app.callback()
+def feedsieve(
+    context: typer.Context,
+    config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
+    home: Annotated[Path | None, typer.Option(help="The folder of the registry.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Any setting, as in fetch.timeout=5."),
+    ] = None,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Score posts for likely misinformation, and tell moderators what to look at first."""
+    context.obj = Flags(assignments or [], config=config, home=home)
+
+
+def main() -> None:
+    # The model's threads are set by FEEDSIEVE_THREADS; a second pool would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app()
+    except Exception as error:
+        from ..schemas.errors import FeedsieveError
+
+        if isinstance(error, OSError) and error.strerror:
+            sys.exit(f"feedsieve: {error.filename or 'error'}: {error.strerror}")
+        if isinstance(error, FeedsieveError):
+            sys.exit(f"feedsieve: {error}")
+        raise

@@ -1,0 +1,65 @@
+"""The commands that train and judge a model."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from ..trainer.plan import Plan
+from .options import settings_for
+
+Files = Annotated[list[Path], typer.Argument(help="Labelled posts, as JSON Lines.")]
+
+
+def train(
+    context: typer.Context,
+    files: Files,
+    validation: Annotated[
+        list[Path] | None,
+        typer.Option(help="Posts to tune on; repeat it. Other domains hold out a fifth, by event."),
+    ] = None,
+    profile: Annotated[
+        Literal["default", "paper"],
+        typer.Option(help="paper is an experiment: it prints its results and deploys nothing."),
+    ] = "default",
+    epochs: Annotated[int, typer.Option(min=1, help="Passes to train the trunk.")] = Plan.epochs,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds every random choice.")] = Plan.seed,
+    false_alarms: Annotated[
+        float, typer.Option(min=0, max=1, help="Share of a domain's real posts to send to review.")
+    ] = Plan.false_alarms,
+    background_alarms: Annotated[
+        float, typer.Option(min=0, max=1, help="The same, for a domain with no fake posts.")
+    ] = Plan.background_alarms,
+) -> None:
+    """Train a trunk and its first release, which processes serve from their next start."""
+    settings = settings_for(context)
+    from ..trainer import paper, train
+
+    plan = Plan(files, validation or [], epochs, seed, false_alarms, background_alarms)
+    if profile == "paper":
+        for domain, macro_f1 in paper.run(plan, settings):
+            print(f"{domain}: macro-F1 {macro_f1:.3f} on held-out posts")
+    else:
+        print(f"Release {train.train(plan, settings)} is deployed in {settings.home}")
+
+
+def evaluate(
+    context: typer.Context,
+    files: Files,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    hide_domain: Annotated[
+        bool, typer.Option("--hide-domain", help="Make the router find each post's domain.")
+    ] = False,
+) -> None:
+    """Measure the serving release on labelled posts."""
+    settings = settings_for(context)
+    import uvloop
+
+    from ..trainer import evaluation
+    from .tables import show_report
+
+    report = uvloop.run(evaluation.evaluate(files, settings, hide_domain))
+    if as_json:
+        print(report.model_dump_json())
+    else:
+        show_report(report)

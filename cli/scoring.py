@@ -1,0 +1,87 @@
+"""The commands that turn posts into verdicts."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, BinaryIO, Literal
+
+import typer
+
+from .options import settings_for
+
+SAMPLES = Path(__file__).with_name("samples") / "posts.jsonl"
+
+TritonUrl = Annotated[
+    str | None, typer.Option("--triton", metavar="HOST:PORT", help="Score on this Triton server.")
+]
+
+
+def demo(context: typer.Context) -> None:
+    """Score the bundled sample posts, and show what a moderator would see."""
+    import uvloop
+
+    from ..workers.service import score_file
+    from .tables import show_verdicts
+
+    settings, lines = settings_for(context), list[bytes]()
+    with SAMPLES.open("rb") as source:
+        sinks = dict.fromkeys(("verdicts", "dead_letters"), lines.append)
+        uvloop.run(score_file(source, SAMPLES, sinks, settings))
+    show_verdicts(SAMPLES, b"".join(lines).splitlines())
+
+
+def score(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="Posts as JSON Lines, or - for standard input.")],
+    triton: TritonUrl = None,
+) -> None:
+    """Write a verdict for each post to standard output, in order.
+
+    Dead letters and a summary go to standard error.
+    """
+    settings = settings_for(context, {"triton.url": triton})
+    with (
+        contextlib.nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as source
+    ):
+        import uvloop
+
+        from ..workers.service import score_file
+        from .progress import counting
+
+        sinks = {
+            "verdicts": _flushing(sys.stdout.buffer),
+            "dead_letters": _flushing(sys.stderr.buffer),
+        }
+        started = time.monotonic()
+        counts = uvloop.run(score_file(source, file, sinks, settings, counting))
+    print(
+        f"{counts.total()} records in {time.monotonic() - started:.1f} s: "
+        f"{counts['review']} to review, {counts['allow']} allowed, {counts['none']} undecided, "
+        f"{counts['dead_letters']} dead letters",
+        file=sys.stderr,
+    )
+
+
+def worker(
+    context: typer.Context,
+    engine: Annotated[
+        Literal["aiokafka", "faust"], typer.Option(help="Kafka client.")
+    ] = "aiokafka",
+    kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Kafka brokers.")] = None,
+    triton: TritonUrl = None,
+) -> None:
+    """Score the posts on Kafka until stopped. To go faster, start more workers."""
+    settings = settings_for(context, {"kafka.bootstrap_servers": kafka, "triton.url": triton})
+    from ..workers.service import run_worker
+
+    run_worker(settings, engine)
+
+
+def _flushing(sink: BinaryIO) -> Callable[[bytes], None]:
+    def write(lines: bytes) -> None:
+        sink.write(lines)
+        sink.flush()
+
+    return write

@@ -1,0 +1,74 @@
+"""Results as tables for a person. Cells are `Text`, so a post's brackets are never markup."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from ..schemas.events import Post, Verdict
+
+if TYPE_CHECKING:
+    from ..trainer.evaluation import Metrics, Report
+
+_COLOURS = {"review": "bold red", "allow": "green", "none": "yellow"}
+
+
+def show_verdicts(file: Path, lines: Sequence[bytes]) -> None:
+    posts = map(Post.model_validate_json, file.read_bytes().splitlines())
+    verdicts = map(Verdict.model_validate_json, lines)
+    table = Table("action", "score", "domain", "post", "why", box=box.SIMPLE_HEAD, leading=1)
+    for post, verdict in sorted(zip(posts, verdicts, strict=True), key=_urgency, reverse=True):
+        text = Text((post.text or "").partition("\n")[0])
+        for image, report in zip(post.images or [], verdict.images, strict=False):
+            text.append(f" [{Path(image).name}: {report.status}]", "dim")
+        why = [Text(reason.replace("_", " "), "italic") for reason in verdict.reasons]
+        if verdict.explanation:
+            why += [Text(f"{p.weight:+.1f} {p.text}") for p in verdict.explanation.phrases[:2]]
+        table.add_row(
+            Text(verdict.action, _COLOURS[verdict.action]),
+            _figure(verdict.score, 2),
+            Text(verdict.domain or ""),
+            text,
+            Text("\n").join(why),
+        )
+    console = Console()
+    console.print(table)
+    console.print(Text(f"For the verdicts in full: feedsieve score {file}"), soft_wrap=True)
+
+
+def show_report(report: "Report") -> None:
+    names = [
+        "n",
+        "accuracy",
+        "macro\nF1",
+        "AUC",
+        "ECE",
+        "fake to\nreview",
+        "real to\nreview",
+        "own\npatch",
+    ]
+    table = Table(
+        Column("domain", no_wrap=True),
+        *(Column(name, justify="right") for name in names),
+        box=box.SIMPLE_HEAD,
+        collapse_padding=True,
+        caption=f"release {report.release}; {report.unscored} posts could not be scored",
+    )
+    rows: list[tuple[str, Metrics]] = [*report.domains.items(), ("all", report)]
+    for name, m in rows:
+        shares = m.fake_reviewed, m.real_reviewed, m.routed_right
+        figures = map(_figure, (m.accuracy, m.macro_f1, m.auc, m.ece, *shares))
+        table.add_row(Text(name), str(m.n), *figures)
+    Console().print(table)
+
+
+def _urgency(pair: tuple[Post, Verdict]) -> tuple[bool, float]:
+    return pair[1].action == "review", pair[1].score or 0
+
+
+def _figure(value: float | None, digits: int = 3) -> str:
+    return "-" if value is None else f"{value:.{digits}f}"

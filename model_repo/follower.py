@@ -1,0 +1,44 @@
+"""Keeps a serving process on the release that its pointer names."""
+
+import threading
+
+import structlog
+
+from .head import Head
+from .registry import Registry
+from .tokens import Tokenizer
+
+POLL_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+class Follower:
+    """`head` is replaced in one step, so a request that has read it uses one release throughout."""
+
+    def __init__(self, registry: Registry, trunks: str, tokenizer: Tokenizer) -> None:
+        self._registry = registry
+        self._trunks = trunks
+        self._tokenizer = tokenizer
+        self.head = self._load(registry.current(trunks))
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="follower", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _load(self, release_id: str) -> Head:
+        return Head(release_id, self._registry.release(release_id), self._registry, self._tokenizer)
+
+    def _follow(self) -> None:
+        reported = None
+        while not self._stopped.wait(POLL_SECONDS):
+            try:
+                if (release_id := self._registry.current(self._trunks)) != self.head.release_id:
+                    self.head = self._load(release_id)
+                    log.info("serving a new release", release=release_id)
+            except Exception as error:
+                if reported != (reported := str(error)):
+                    log.error("keeping the last good release", cause=reported)

@@ -1,0 +1,28 @@
+"""Two made-up posts whose scores every release records, to tell a healthy model from a sick one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..schemas.errors import OutageError
+from .arrays import IMAGE_SIZE, Floats, Pixels
+from .scorer import Item
+
+_TOLERANCE = 0.005
+
+
+def probe_picture() -> Pixels:
+    rows, columns, channels = np.indices((IMAGE_SIZE, IMAGE_SIZE, 3))
+    picture: Pixels = (rows * (channels + 1) + columns // 16 * 40).astype(np.uint8)
+    return picture
+
+
+def probe_items(picture_features: Floats) -> list[Item]:
+    text = "Insiders claim the star's secret wedding is off\nHer spokesman declined to comment."
+    return [Item(text), Item("", image=picture_features)]
+
+
+def verify(scores: Sequence[float], expected: Sequence[float | None]) -> None:
+    known = np.array(expected, float)
+    if np.isnan(known).all() or not np.allclose(scores, known, 0, _TOLERANCE, equal_nan=True):
+        raise OutageError("the model answers the probe posts wrongly")

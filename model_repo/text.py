@@ -1,0 +1,26 @@
+"""Text as a reader sees it, so that tricks of spelling and addressing change no score."""
+
+import re
+import unicodedata
+
+MAX_CHARACTERS = 8000
+
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f"
+    "\u200b-\u200f\u202a-\u202e\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff9-\uffff"
+    "\U0001d173-\U0001d17a\U000e0000-\U000e0fff]+"
+)
+# Links and names say which platform a post is from, and a model would learn that instead.
+_LINK = re.compile(r"https?://[!-~]*", re.IGNORECASE)
+_MENTION = re.compile(r"@(?<![\w@]@)\w+(?:[.@-]\w+)*", re.ASCII)
+
+
+def clean(text: str) -> tuple[str, bool]:
+    """Return the plain form of a text, and whether its end had to be cut off."""
+    visible = _INVISIBLE.sub("", text).strip()
+    plain = unicodedata.normalize("NFKC", visible[:MAX_CHARACTERS])
+    if "://" in plain:
+        plain = _LINK.sub(" ", plain)
+    plain = _MENTION.sub("@user", plain)
+    plain = "\n".join(filter(None, map(str.strip, plain.splitlines())))
+    return plain[:MAX_CHARACTERS], max(len(visible), len(plain)) > MAX_CHARACTERS

@@ -1,0 +1,94 @@
+"""Subword tokens, held end to end so that nobody pays for padding."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import sentencepiece
+
+from .arrays import Flags, Ints
+
+MAX_TOKENS = 1024
+# Ids are rows of the pretrained table, which stand one above SentencePiece's own.
+PAD, UNKNOWN, LINE_END = 1, 3, 59253
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: Ints
+    lengths: Ints
+
+    @classmethod
+    def from_padded(cls, padded: Ints) -> Self:
+        present = padded != PAD
+        return cls(padded[present], present.sum(axis=1))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([part.ids for part in parts]),
+            np.concatenate([part.lengths for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def starts(self) -> Ints:
+        """For each post, the index of its first token."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def rows(self) -> Ints:
+        """For each token, its post."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def padded(self, posts: Ints | slice = slice(None), limit: int = MAX_TOKENS) -> Ints:
+        lengths = self.lengths[posts]
+        columns = np.arange(np.clip(lengths.max(), 1, limit))
+        present = columns < lengths[:, None]
+        padded = np.full(present.shape, PAD, np.int32)
+        padded[present] = self.ids[(self.starts[posts][:, None] + columns)[present]]
+        return padded
+
+    def by_length(self, limit: int, budget: int) -> Iterator[Ints]:
+        """Groups of posts of like length, each within `budget` tokens once padded."""
+        order = np.argsort(-self.lengths, kind="stable")
+        while len(order):
+            width = np.clip(self.lengths[order[0]], 1, limit)
+            group, order = np.split(order, [max(1, budget // width)])
+            yield group
+
+
+class Tokenizer:
+    """SentencePiece itself, which is ten times as fast as the model's `tokenizer.json`."""
+
+    def __init__(self, path: Path) -> None:
+        self._pieces = sentencepiece.SentencePieceProcessor(model_file=str(path))
+
+    def encode(self, texts: Sequence[str]) -> tuple[Tokens, Flags]:
+        """Tokenise cleaned texts, and say which were too long to keep whole."""
+        marked = [text and text.replace("\n", "¶ ") + "¶" for text in texts]
+        encoded = self._pieces.encode(marked, out_type="numpy", num_threads=1)
+        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        pieces = np.concatenate([ids[:MAX_TOKENS] for ids in encoded])
+        ids = np.where(pieces == 0, UNKNOWN, pieces + 1).astype(np.int32)
+        return Tokens(ids, np.minimum(lengths, MAX_TOKENS)), lengths > MAX_TOKENS
+
+    def decode(self, ids: Ints, starts: Ints, ends: Ints) -> list[str]:
+        pieces = ids - 1
+        spans = [pieces[start:end].tolist() for start, end in zip(starts, ends, strict=True)]
+        return self._pieces.decode(spans, num_threads=1) if spans else []
+
+    @cached_property
+    def begins_word(self) -> Flags:
+        """By token id. In scripts written without spaces, every token does."""
+        pieces = self._pieces.id_to_piece(list(range(len(self._pieces))))
+        initial = np.array(["", *pieces], "U1").view(np.uint32)
+        thai_or_lao = (initial >= 0x0E00) & (initial < 0x0F00)
+        han_or_kana = (initial >= 0x3000) & (initial < 0xA000)
+        begins: Flags = (initial == ord("▁")) | thai_or_lao | han_or_kana
+        return begins

@@ -1,0 +1,41 @@
+"""From a patch's held-out logits to probabilities, and to the threshold for review."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit
+
+from ..model_repo.arrays import Flags, Floats
+from ..model_repo.release import Calibration
+
+
+def calibrate(logits: Floats, is_fake: Flags, weight: Floats) -> Calibration:
+    """Platt scaling, drawn toward no change so that a few dozen labels cannot swing it."""
+
+    def unpack(guess: Floats) -> Calibration:
+        return Calibration(scale=np.exp(guess[0]), shift=guess[1])
+
+    def cost(guess: Floats) -> float:
+        prior = np.sum((guess / [0.5, 0.3]) ** 2) / 2
+        return float(weight @ log_losses(logits, is_fake, unpack(guess)) + prior)
+
+    return unpack(minimize(cost, np.zeros(2)).x)
+
+
+def log_losses(logits: Floats, is_fake: Flags, calibration: Calibration) -> Floats:
+    log_odds = calibration.scale * logits.astype(float) + calibration.shift
+    return np.asarray(-log_expit(np.where(is_fake, log_odds, -log_odds)))
+
+
+def probabilities(logits: Floats, calibration: Calibration) -> Floats:
+    return np.asarray(expit(calibration.scale * logits.astype(float) + calibration.shift))
+
+
+def review_threshold(scores: Floats, is_fake: Flags, weight: Floats, false_alarms: float) -> float:
+    """The lowest score that keeps to `false_alarms` of the real posts and is above the base rate.
+
+    A post that is less likely to be fake than the average one is not worth a review.
+    """
+    allowed = np.quantile(
+        scores[~is_fake], 1 - false_alarms, weights=weight[~is_fake], method="inverted_cdf"
+    )
+    return float(min(1, max(allowed + 1e-5, np.average(is_fake, weights=weight))))

@@ -1,0 +1,17 @@
+"""What a training run is asked to do. The command line imports this without importing torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Plan:
+    files: Sequence[Path]
+    validation: Sequence[Path] = ()
+    epochs: int = 2
+    seed: int = 0
+    false_alarms: float = 0.12
+    """The share of a domain's real posts that may go to review."""
+    background_alarms: float = 0.0025
+    """The same, for a domain of ordinary posts, in which none is labelled fake."""

@@ -1,0 +1,153 @@
+"""From an image's address to its features, doing each distinct image's work once."""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from cachetools import LRUCache, TTLCache
+
+from ..model_repo.arrays import Floats, Pixels
+from ..schemas.errors import BadRecordError, ImageError
+from ..schemas.events import ImageStatus
+from ..schemas.settings import MIB, Settings
+from .batching import Batcher
+from .decoders import Decoders
+from .fetch import Fetcher
+
+# What lies at an address can change; what a hash names cannot.
+_ADDRESS_SECONDS = 600
+_BATCH_SIZE = 32
+# Fetching pauses while this much waits to be decoded and encoded.
+_MAX_HELD_IMAGES, _MAX_HELD_BYTES = 128, 128 * MIB
+
+Encode = Callable[[Sequence[Pixels]], Awaitable[Sequence[Floats | BadRecordError]]]
+
+
+class LoadedImage(NamedTuple):
+    status: ImageStatus
+    sha256: str | None = None
+    features: Floats | None = None
+    frames_left_out: bool = False
+
+
+def mean_features(images: Sequence[LoadedImage]) -> Floats | None:
+    seen = [image.features for image in images if image.features is not None]
+    return np.mean(seen, axis=0) if seen else None
+
+
+class ImageLoader:
+    def __init__(
+        self, settings: Settings, fetcher: Fetcher, decoders: Decoders, encode: Encode
+    ) -> None:
+        self._settings = settings.images
+        self._placeholders = {sha256.lower() for sha256 in self._settings.placeholders}
+        self._fetcher = fetcher
+        self._decoders = decoders
+        self._encode = encode
+        self._by_address = _Once(TTLCache(self._settings.cache_size, _ADDRESS_SECONDS))
+        self._by_content = _Once(LRUCache(self._settings.cache_size))
+        self._held_images = self._held_bytes = self._decoding = 0
+        self.batcher = Batcher(self._encode_batch, _BATCH_SIZE, lambda: self._decoding > 0)
+
+    async def load(self, addresses: Sequence[str]) -> list[LoadedImage]:
+        """A post's images, in order. Raises `BadRecordError` if one crashes a decoder or model."""
+        limit = self._settings.max_per_post
+        loaded = await asyncio.gather(
+            *(self._by_address.get(address, self._fetch, address) for address in addresses[:limit])
+        )
+        return loaded + [LoadedImage("over_image_limit")] * len(addresses[limit:])
+
+    async def _fetch(self, address: str) -> LoadedImage:
+        try:
+            data = await self._fetcher.fetch(address)
+        except ImageError as error:
+            return LoadedImage(error.status)
+        sha256 = hashlib.sha256(data).hexdigest()
+        if sha256 in self._placeholders:
+            return LoadedImage("placeholder", sha256)
+        with self._holding(len(data)):
+            return await self._by_content.get(sha256, self._look, sha256, data)
+
+    async def _look(self, sha256: str, data: bytes) -> LoadedImage:
+        self._decoding += 1
+        try:
+            picture = await self._decoders.decode(data)
+        except ImageError as error:
+            return LoadedImage(error.status, sha256)
+        finally:
+            self._decoding -= 1
+        features: asyncio.Future[Floats] = asyncio.get_running_loop().create_future()
+        self.batcher.add((picture.pixels, features))
+        return LoadedImage("ok", sha256, await features, picture.frames_left_out)
+
+    async def _encode_batch(self, batch: list[tuple[Pixels, asyncio.Future[Floats]]]) -> None:
+        results = await self._encode([pixels for pixels, _ in batch])
+        for (_, future), result in zip(batch, results, strict=True):
+            if future.cancelled():
+                continue
+            if isinstance(result, BadRecordError):
+                future.set_exception(result)
+            else:
+                future.set_result(result.copy())  # A view would keep its whole batch in the cache.
+
+    @contextlib.contextmanager
+    def _holding(self, size: int) -> Iterator[None]:
+        self._hold(1, size)
+        try:
+            yield
+        finally:
+            self._hold(-1, -size)
+
+    def _hold(self, images: int, size: int) -> None:
+        self._held_images += images
+        self._held_bytes += size
+        if self._held_images < _MAX_HELD_IMAGES and self._held_bytes < _MAX_HELD_BYTES:
+            self._fetcher.running.set()
+        else:
+            self._fetcher.running.clear()
+
+
+class _Once:
+    """Shares work that is under way, and remembers what succeeded."""
+
+    def __init__(self, cache: LRUCache[str, LoadedImage] | TTLCache[str, LoadedImage]) -> None:
+        self._cache = cache
+        self._under_way: dict[str, asyncio.Task[LoadedImage]] = {}
+
+    async def get(
+        self, key: str, work: Callable[..., Coroutine[Any, Any, LoadedImage]], *arguments: object
+    ) -> LoadedImage:
+        if not self._cache.maxsize:
+            return await work(*arguments)
+        if image := self._cache.get(key):
+            return image
+        if key in self._under_way:
+            return await self._under_way[key]
+        task = self._under_way[key] = asyncio.create_task(work(*arguments))
+        try:
+            image = await task
+        finally:
+            del self._under_way[key]
+        if image.status == "ok":
+            self._cache[key] = image
+        return image
+
+
+@contextlib.asynccontextmanager
+async def open_images(
+    settings: Settings, encode: Encode, folder: Path | None
+) -> AsyncIterator[ImageLoader]:
+    """With a `folder`, an address may also be the path of a file in it."""
+    async with (
+        Fetcher(settings.fetch, folder) as fetcher,
+        Decoders(settings.images) as decoders,
+        asyncio.TaskGroup() as tasks,
+    ):
+        loader = ImageLoader(settings, fetcher, decoders, encode)
+        batching = tasks.create_task(loader.batcher.run())
+        yield loader
+        batching.cancel()

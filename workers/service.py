@@ -1,0 +1,98 @@
+"""The pipeline with its ends attached: a file or Kafka, and the scorer that the settings name."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, Literal
+
+import structlog
+
+from ..model_repo.scorer import Scorer
+from ..schemas.settings import Settings, load_settings
+from ..streams.base import Channel, Stream
+from ..streams.files import FileStream
+from ..streams.signals import run_until_signalled
+from .pipeline import Pipeline
+
+if TYPE_CHECKING:
+    import faust
+
+Report = Callable[[Counter[str]], object]
+
+log = structlog.get_logger()
+
+
+def open_scorer(settings: Settings) -> contextlib.AbstractAsyncContextManager[Scorer]:
+    # Here and below, each choice is slow to import, and a process needs only one.
+    if settings.triton.url:
+        from ..model_repo.triton.client import TritonScorer
+
+        return TritonScorer(settings.triton.url, settings)
+    from ..model_repo.embedded import EmbeddedScorer
+
+    return EmbeddedScorer(settings)
+
+
+async def score_file(
+    source: BinaryIO,
+    path: Path,
+    sinks: Mapping[Channel, Callable[[bytes], object]],
+    settings: Settings,
+    report: Report = lambda _: None,
+) -> Counter[str]:
+    """Score JSON Lines to their end. Images may be paths within the folder of `path`."""
+    stream = FileStream(source, path.name, sinks, settings.pipeline.max_record_bytes)
+    async with open_scorer(settings) as scorer:
+        pipeline = Pipeline(stream, scorer, settings, folder=path.parent)
+        await _run_reporting(pipeline, report, seconds=0.5)
+    return pipeline.counts
+
+
+async def consume(settings: Settings, stream: Stream) -> None:
+    """Score a live stream until cancelled."""
+    # Loading may take long, and the stream's heartbeats need the event loop meanwhile.
+    async with await asyncio.to_thread(open_scorer, settings) as scorer:
+        pipeline = Pipeline(stream, scorer, settings, stop_on_bad_streak=True)
+        log.info("worker ready", scorer=settings.triton.url or "embedded")
+        try:
+            await _run_reporting(pipeline, lambda counts: log.info("totals", **counts), seconds=30)
+        finally:
+            log.info("worker stopped", **pipeline.counts)
+
+
+def run_worker(settings: Settings, engine: Literal["aiokafka", "faust"]) -> None:
+    """Score the posts topic until SIGTERM or SIGINT."""
+    if engine == "faust":
+        from ..streams.faust import FaustStream as Engine
+    else:
+        from ..streams.kafka import KafkaStream as Engine  # type: ignore[assignment]
+
+    async def work() -> None:
+        async with Engine(settings.kafka) as stream:
+            await consume(settings, stream)
+
+    run_until_signalled(work())
+
+
+def mount(app: "faust.App", settings: Settings | None = None) -> None:
+    """Add feedsieve's agent to a Faust app of your own."""
+    from ..streams import faust
+
+    settings = settings or load_settings()
+    faust.mount(app, settings.kafka, partial(consume, settings))
+
+
+async def _run_reporting(pipeline: Pipeline, report: Report, seconds: float) -> None:
+    async def keep_reporting() -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            report(pipeline.counts)
+
+    reporting = asyncio.create_task(keep_reporting())
+    try:
+        await pipeline.run()
+    finally:
+        reporting.cancel()
