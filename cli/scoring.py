@@ -27,8 +27,7 @@ def demo(context: typer.Context) -> None:
 
     settings, lines = settings_for(context), list[bytes]()
     with SAMPLES.open("rb") as source:
-        sinks = dict.fromkeys(("verdicts", "dead_letters"), lines.append)
-        uvloop.run(score_file(source, SAMPLES, sinks, settings))
+        uvloop.run(score_file(source, SAMPLES, lines.append, lines.append, settings))
     show_verdicts(SAMPLES, b"".join(lines).splitlines())
 
 
@@ -50,12 +49,9 @@ def score(
         from ..workers.service import score_file
         from .progress import counting
 
-        sinks = {
-            "verdicts": _flushing(sys.stdout.buffer),
-            "dead_letters": _flushing(sys.stderr.buffer),
-        }
+        sinks = _flushing(sys.stdout.buffer), _flushing(sys.stderr.buffer)
         started = time.monotonic()
-        counts = uvloop.run(score_file(source, file, sinks, settings, counting))
+        counts = uvloop.run(score_file(source, file, *sinks, settings, counting))
     print(
         f"{counts.total()} records in {time.monotonic() - started:.1f} s: "
         f"{counts['review']} to review, {counts['allow']} allowed, {counts['none']} undecided, "

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from .head import Head
 from .pretrained import locate
 from .probe import probe_items, probe_picture, verify
 from .registry import Registry
-from .release import Trunks
+from .release import Graph, Trunks
 from .scorer import Item, Score, image_matrix
 from .tokens import Tokenizer
 from .trunks import ImageTrunk, TextTrunk
@@ -24,15 +25,13 @@ class LoadedTrunks:
 
     def __init__(self, trunks: Trunks, registry: Registry, settings: Settings) -> None:
         self.tokenizer = Tokenizer(locate(trunks.tokenizer, settings))
-        self.text, self.image = (
-            kind(
-                registry.blob(graph.onnx),
-                locate(graph.pretrained, settings),
-                settings.device,
-                settings.threads,
-            )
-            for kind, graph in ((TextTrunk, trunks.text), (ImageTrunk, trunks.image))
-        )
+
+        def arguments(graph: Graph) -> tuple[bytes, Path, str, int]:
+            weights = locate(graph.pretrained, settings)
+            return registry.blob(graph.onnx), weights, settings.device, settings.threads
+
+        self.text = TextTrunk(*arguments(trunks.text))
+        self.image = ImageTrunk(*arguments(trunks.image))
 
     def score(self, head: Head, items: Sequence[Item]) -> list[Score]:
         texts, domains, images = zip(*items, strict=True)

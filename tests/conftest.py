@@ -1,1 +1,35 @@
-pytest_plugins = ["tests.support.kafka"]
+import os
+from pathlib import Path
+
+import pytest
+
+from feedsieve.model_repo.embedded import EmbeddedScorer
+from feedsieve.schemas.settings import load_settings
+from tests.support.needs import unavailable
+
+pytest_plugins = ["tests.support.kafka", "tests.support.triton"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_settings(tmp_path_factory):
+    """Tests see none of the user's servers or releases, only their downloads."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("FEEDSIEVE_") and name[10:] not in ("CACHE", "PRETRAINED"):
+                patch.delenv(name)
+        patch.setenv("FEEDSIEVE_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def scorer():
+    """The starter, embedded."""
+    return EmbeddedScorer(load_settings())
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    folder = Path(os.environ.get("CORPORA", "corpora"))
+    if not folder.is_dir():
+        unavailable("no corpora: set CORPORA to their folder")
+    return folder.absolute()

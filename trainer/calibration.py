@@ -38,4 +38,4 @@ def review_threshold(scores: Floats, is_fake: Flags, weight: Floats, false_alarm
     allowed = np.quantile(
         scores[~is_fake], 1 - false_alarms, weights=weight[~is_fake], method="inverted_cdf"
     )
-    return float(min(1, max(allowed + 1e-5, np.average(is_fake, weights=weight))))
+    return float(np.clip(allowed + 1e-5, np.average(is_fake, weights=weight), 1))

@@ -10,6 +10,9 @@ from ..model_repo.networks.default import Patch
 from ..model_repo.networks.mtgpd import DomainClassifier
 from .features import Features
 
+# A small domain's training posts cover less of it, so its new posts get too few votes.
+_SMALL_DOMAIN_LIFT = 0.3
+
 
 def fit_router(features: Features, domains: Ints, count: int) -> dict[str, Floats]:
     """It reads the trunk's features, since it has to answer before there is a patch."""
@@ -43,10 +46,8 @@ def _linear(inputs: Floats, domains: Ints, weight: Floats, count: int) -> dict[s
     present = np.unique(domains)
     bias[present] = 0
     if len(present) > 1:
-        # Between the domains' own sizes, which drown a small one, and equal ones.
-        weight = weight * np.sqrt(
-            weight.sum() / len(present) / np.bincount(domains, weight)[domains]
-        )
+        sizes = np.bincount(domains, weight)
+        weight = weight * sizes[present].mean() / sizes[domains]
         scaler = StandardScaler().fit(inputs)
         model = LogisticRegression(C=0.01, max_iter=300)
         model.fit(scaler.transform(inputs), domains, sample_weight=weight)
@@ -54,4 +55,5 @@ def _linear(inputs: Floats, domains: Ints, weight: Floats, count: int) -> dict[s
         rows = present[-len(model.coef_) :]
         weights[rows] = model.coef_ / scaler.scale_
         bias[rows] = model.intercept_ - weights[rows] @ scaler.mean_
+        bias[present] -= _SMALL_DOMAIN_LIFT * np.log(sizes[present])
     return {"weight": weights, "bias": bias}

@@ -40,6 +40,8 @@ class FirstPatches:
         known = features[~held_out], domains[~held_out], domains.max() + 1
         self._classifier = fit_domain_classifier(parent, *known)
         self.router = fit_router(*known)
+        for number in np.setdiff1d(domains, domains[features.is_fake]):
+            self._keep_background(number)
 
     def domain(self, number: int, name: str, registry: Registry) -> Domain:
         """Choose and calibrate on the held-out posts, then fit again with them included."""
@@ -87,14 +89,24 @@ class FirstPatches:
             audit_rate=AUDIT_RATE,
         )
 
+    def _keep_background(self, number: int) -> None:
+        """Ordinary posts are most of a feed, and another domain's patch would flag many of them."""
+        posts = self._features[self._held_out & (self._domains == number)]
+        margin = np.quantile(self._margins(posts, number), 1 - self._plan.background_alarms)
+        self.router["bias"][number] += margin
+
+    def _margins(self, posts: Features, number: int) -> Floats:
+        """By how much the router prefers some other domain to this one; 0 where it does not."""
+        votes = posts.text @ self.router["weight"].T + self.router["bias"]
+        return np.asarray(votes.max(axis=1) - votes[:, number])
+
     def _borrow(self, number: int, side: Flags, posts: int) -> Features:
         """The fakes of other domains that look most like this one, which has none of its own.
 
         Without them its patch would pass any rumour that is written like an ordinary post.
         """
         fakes = self._features[side & self._features.is_fake].without_images()
-        votes = fakes.text @ self.router["weight"].T + self.router["bias"]
-        nearest = np.argsort(votes.max(axis=1) - votes[:, number], kind="stable")
+        nearest = np.argsort(self._margins(fakes, number), kind="stable")
         borrowed = fakes[nearest[: max(2, int(_BORROWED_PER_POST * posts))]]
         return replace(borrowed, weight=np.sqrt(borrowed.weight))
 

@@ -68,14 +68,14 @@ def fit_patch(
     def objective() -> Tensor:
         optimiser.zero_grad()
         weights = moved()
-        gram_logit = _SparseProduct.apply(grams, weights.pop("grams"))  # type: ignore[no-untyped-call]
+        gram_logit = _SparseProduct.apply(grams, weights.pop("grams"))
         fused = torch.func.functional_call(patch, weights, (*inputs, gram_logit))
         losses = transfer_loss(fused.logit, is_fake, classifier(fused.text), domain)
         total = weight @ losses / ALPHA + sum(step.square().sum() for step in steps.values()) / 2
-        total.backward()  # type: ignore[no-untyped-call]
+        total.backward()
         return total
 
-    optimiser.step(objective)  # type: ignore[no-untyped-call]
+    optimiser.step(objective)
     with torch.no_grad():
         weights = moved()
         patch.gram_weights[buckets] = weights.pop("grams")

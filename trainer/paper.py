@@ -91,7 +91,7 @@ def fit(
         batch = [examples[row] for row in rows]
         is_fake = torch.tensor([float(example.is_fake) for example in batch])
         optimiser.zero_grad()
-        loss(network(*read(batch)), is_fake).backward()  # type: ignore[no-untyped-call]
+        loss(network(*read(batch)), is_fake).backward()
         optimiser.step()
 
 

@@ -11,7 +11,7 @@ class Plan:
     validation: Sequence[Path] = ()
     epochs: int = 2
     seed: int = 0
-    false_alarms: float = 0.12
+    false_alarms: float = 0.1
     """The share of a domain's real posts that may go to review."""
     background_alarms: float = 0.0025
     """The same, for a domain of ordinary posts, in which none is labelled fake."""

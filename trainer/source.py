@@ -33,7 +33,14 @@ def train_trunk(
     names, domains = np.unique([example.domain for example in examples], return_inverse=True)
     image = image_matrix([example.image for example in examples])
     is_fake = np.array([example.is_fake for example in examples], np.float32)
-    columns = image, tokens.lengths > 0, image.any(axis=1), is_fake, domains, weights(examples)
+    columns = (
+        image,
+        tokens.lengths > 0,
+        np.asarray(image.any(axis=1)),
+        is_fake,
+        domains,
+        weights(examples),
+    )
 
     patch = Patch()
     router = nn.Sequential(nn.LayerNorm(TEXT_WIDTH), nn.Linear(TEXT_WIDTH, len(names)))
@@ -54,7 +61,7 @@ def train_trunk(
         detection = F.binary_cross_entropy_with_logits(logit, fake, reduction="none")
         routing = F.cross_entropy(router(text), domain, reduction="none") * has_text
         optimiser.zero_grad()
-        (weight * (detection + routing)).mean().backward()  # type: ignore[no-untyped-call]
+        (weight * (detection + routing)).mean().backward()
         optimiser.step()
         schedule.step()
     network.cpu().eval()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.model_selection import GroupShuffleSplit
 
-from ..model_repo.arrays import Floats
+from ..model_repo.arrays import Floats, Ints
 from ..schemas.errors import FeedsieveError
 from ..schemas.settings import Settings
 from ..workers.images import Encode
@@ -96,9 +96,9 @@ def _hold_out(
     is_fake = np.array([example.is_fake for example in members])
     classes = np.unique(is_fake)
 
-    def imbalance(draw: Sequence[Floats]) -> float:
+    def imbalance(draw: Sequence[Ints]) -> float:
         shares = [np.sum(is_fake[draw[1]] == c) / np.sum(is_fake == c) for c in classes]
-        return max(abs(share - _HELD_OUT) for share in shares)
+        return float(np.abs(np.subtract(shares, _HELD_OUT)).max())
 
     draws = GroupShuffleSplit(100, test_size=_HELD_OUT, random_state=seed)
     kept, out = min(draws.split(events, groups=events), key=imbalance)

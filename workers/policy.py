@@ -89,7 +89,7 @@ def decide(case: Case, score: Score | None, now: datetime) -> Verdict:
         release=score.release,
         language=next(iter(foreign or languages), None),
         group_id=_group(case),
-        explanation={  # type: ignore[arg-type]
+        explanation={
             "gate": {"text": round(1 - image_gate, 3), "image": image_gate},
             "phrases": [
                 {"text": text, "weight": round(weight, 3)}

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Literal
@@ -12,7 +12,7 @@ import structlog
 
 from ..model_repo.scorer import Scorer
 from ..schemas.settings import Settings, load_settings
-from ..streams.base import Channel, Stream
+from ..streams.base import Stream
 from ..streams.files import FileStream
 from ..streams.signals import run_until_signalled
 from .pipeline import Pipeline
@@ -39,12 +39,18 @@ def open_scorer(settings: Settings) -> contextlib.AbstractAsyncContextManager[Sc
 async def score_file(
     source: BinaryIO,
     path: Path,
-    sinks: Mapping[Channel, Callable[[bytes], object]],
+    write_verdicts: Callable[[bytes], object],
+    write_dead_letters: Callable[[bytes], object],
     settings: Settings,
     report: Report = lambda _: None,
 ) -> Counter[str]:
     """Score JSON Lines to their end. Images may be paths within the folder of `path`."""
-    stream = FileStream(source, path.name, sinks, settings.pipeline.max_record_bytes)
+    stream = FileStream(
+        source,
+        path.name,
+        {"verdicts": write_verdicts, "dead_letters": write_dead_letters},
+        settings.pipeline.max_record_bytes,
+    )
     async with open_scorer(settings) as scorer:
         pipeline = Pipeline(stream, scorer, settings, folder=path.parent)
         await _run_reporting(pipeline, report, seconds=0.5)

@@ -41,7 +41,7 @@ class TextBranch(nn.Module):
     def __init__(self, weights: Path) -> None:
         super().__init__()
         with safe_open(weights, "pt") as file:
-            self.table = nn.Embedding.from_pretrained(file.get_tensor(_TABLE_KEY))  # type: ignore[no-untyped-call]
+            self.table = nn.Embedding.from_pretrained(file.get_tensor(_TABLE_KEY))
         # Narrowing the vectors first makes the convolution a quarter of the work.
         self.projection = nn.Linear(self.table.embedding_dim, _PROJECTED, bias=False)
         self.convolution = nn.Conv1d(_PROJECTED, FILTERS, WINDOW, padding=WINDOW // 2)
@@ -107,7 +107,7 @@ class Patch(nn.Module):
         has_image: Tensor,
         gram_logit: Tensor,
     ) -> Fused:
-        pooled, mean = text.split([FILTERS, TEXT_WIDTH - FILTERS], dim=1)  # type: ignore[no-untyped-call]
+        pooled, mean = text.split([FILTERS, TEXT_WIDTH - FILTERS], dim=1)
         fused: Fused = self.fusion(
             torch.cat([self.pooled_norm(pooled), self.mean_norm(mean)], dim=1),
             None if image is None else self.image_norm(image),

@@ -57,7 +57,7 @@ def patch_tensors(patch: Patch) -> dict[str, Floats]:
 def _trace(
     module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], dynamic_axes: int = 1
 ) -> ir.Model:
-    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    shapes = torch.export.ShapesCollection()
     for tensor in inputs.values():
         shapes[tensor] = dict.fromkeys(range(dynamic_axes), _DYNAMIC)
     example = tuple(inputs.values())
@@ -68,7 +68,7 @@ def _trace(
             example,
             input_names=list(inputs),
             output_names=outputs,
-            dynamic_shapes=shapes.dynamic_shapes(module, example),  # type: ignore[no-untyped-call]
+            dynamic_shapes=shapes.dynamic_shapes(module, example),
             opset_version=18,
             optimize=False,  # It would fold the pretrained weights into the graph.
             verbose=False,
@@ -90,7 +90,7 @@ def _read_in_place(model: ir.Model, weights: Path, keys: dict[str, str]) -> ir.M
                 data_start + start,
                 end - start,
                 tensor.dtype,
-                shape=ir.Shape(tensor.shape),
+                shape=ir.Shape(tensor.shape.numpy()),
                 name=name,
             )
     return model

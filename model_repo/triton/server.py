@@ -31,8 +31,8 @@ def serve(
     settings: Settings, host: str, ports: Mapping[str, int | None], repository: Path | None
 ) -> NoReturn:
     """Become the server. `ports` names grpc, http and metrics; None turns one off."""
-    for port in filter(None, ports.values()):
-        _require_free(host, port)
+    for wanted in filter(None, ports.values()):
+        _require_free(host, wanted)
     if repository and not (repository / settings.model / "config.pbtxt").exists():
         raise FeedsieveError(f"{repository} has no {settings.model}: run `feedsieve triton export`")
     environment = install(settings.cache / "triton")

@@ -1,0 +1,69 @@
+import asyncio
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from feedsieve.cli.scoring import SAMPLES
+from feedsieve.model_repo import follower
+from feedsieve.model_repo.embedded import EmbeddedScorer
+from feedsieve.model_repo.registry import STARTER, Registry
+from feedsieve.model_repo.scorer import Item
+from feedsieve.schemas.errors import FeedsieveError, OutageError
+from feedsieve.schemas.settings import load_settings
+
+
+@pytest.fixture
+def settings(tmp_path):
+    shutil.copytree(STARTER, tmp_path / "registry")
+    return load_settings(home=tmp_path)
+
+
+def test_the_starter_is_small_and_names_no_local_path():
+    files = [path.read_bytes() for path in STARTER.rglob("*") if path.is_file()]
+    assert sum(map(len, files)) < 15_000_000
+    assert not any(b"site-packages" in content or b".py" in content[:2000] for content in files)
+
+
+async def test_a_scorer_follows_its_pointer_and_survives_a_broken_release(settings, monkeypatch):
+    monkeypatch.setattr(follower, "POLL_SECONDS", 0.02)
+    registry = Registry.of(settings)
+    first = registry.release(registry.current())
+
+    async def serving():
+        await asyncio.sleep(0.5)
+        return (await scorer.score([Item("hello")]))[0].release
+
+    async with EmbeddedScorer(settings) as scorer:
+        good = registry.deploy(first.model_copy(update={"languages": ["en", "de"]}))
+        assert await serving() == good
+        registry.deploy(first.model_copy(update={"router": "0" * 64 + ".safetensors"}))
+        assert await serving() == good
+
+
+async def test_wrong_answers_to_the_probe_are_an_outage(settings):
+    registry = Registry.of(settings)
+    release = registry.release(registry.current())
+    async with EmbeddedScorer(settings) as scorer:
+        await scorer.check()
+    registry.deploy(release.model_copy(update={"probe_scores": [0.5, 0.0]}))
+    async with EmbeddedScorer(settings) as scorer:
+        with pytest.raises(OutageError, match="probe"):
+            await scorer.check()
+
+
+@pytest.mark.parametrize("pattern", ["blobs/*.onnx", "releases/*", "pointers/*/*/*"])
+def test_a_damaged_file_is_named(settings, pattern):
+    next((settings.home / "registry").glob(pattern)).write_bytes(b"{")
+    with pytest.raises(FeedsieveError, match="corrupt"):
+        EmbeddedScorer(settings)
+
+
+def test_scoring_imports_no_torch():
+    program = (
+        "import sys; from feedsieve.cli.main import app;"
+        f"app(['score', {str(SAMPLES)!r}], standalone_mode=False);"
+        "sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0

@@ -1,0 +1,93 @@
+"""Whatever arrives is accounted for."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from feedsieve.schemas.errors import FeedsieveError
+from feedsieve.schemas.settings import load_settings
+from feedsieve.streams.memory import MemoryStream
+from feedsieve.workers.pipeline import Pipeline
+from tests.support.pipeline import dead_letters_in, judge, process, stream_of, verdicts_in
+
+GOOD = {"id": "good", "text": "hello there"}
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        (b"", "Invalid JSON"),
+        (b"\xff\x00 junk", "Invalid JSON"),
+        (b'{"id": 1, "x": ' + b"[" * 100_000, "recursion limit"),
+        (b"[1]", "should be an object"),
+        (b'{"text": "secret"}', "id: Field required"),
+        (b'{"id": true}', "id: Input should be an integer or a string"),
+        (b'{"id": "\\ud83d"}', "id: not valid Unicode"),
+        (b'{"id": 1, "text": 5}', "text: Input should be a valid string"),
+        (b'{"id": 1, "images": "a.jpg"}', "images: Input should be a valid array"),
+        (b'{"id": 1, "op": "upsert"}', "op: Input should be"),
+        (None, "key is no post id"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+async def test_a_bad_record_is_set_aside_whole_with_its_cause(scorer, record, cause):
+    stream = await process(scorer, [record, GOOD])
+    (letter,) = dead_letters_in(stream)
+    assert cause in letter.cause
+    assert "secret" not in letter.cause
+    assert (letter.value, letter.source.offset) == (record, 0)
+    assert [verdict.post_id for verdict in verdicts_in(stream)] == ["good"]
+    assert stream.committed == 2
+
+
+async def test_the_dead_letter_of_a_huge_record_fits_a_broker(scorer):
+    stream = MemoryStream()
+    stream.feed(b"x" * 9_000_000, key=b"k" * 100_000, headers=[("h", b"v" * 500_000)])
+    stream.close()
+    await Pipeline(stream, scorer, load_settings()).run()
+    (letter,) = dead_letters_in(stream)
+    assert letter.truncated
+    assert "larger than the limit" in letter.cause
+    assert len(stream.published[0].value) + len(stream.published[0].key) < 900_000
+
+
+async def test_a_null_value_deletes_the_post_that_its_key_names(scorer):
+    stream = MemoryStream()
+    stream.feed(None, key="пост".encode())
+    stream.close()
+    await Pipeline(stream, scorer, load_settings()).run()
+    (verdict,) = verdicts_in(stream)
+    assert (verdict.post_id, verdict.status, verdict.action) == ("пост", "deleted", "none")
+
+
+@pytest.mark.parametrize("post_id", [2**70 + 1, -1, 0, "007", " a\u2028/\x00b ", "\U0001f600"])
+async def test_ids_come_back_exactly(scorer, post_id):
+    stream = await process(scorer, [{"id": post_id, "text": "hello", "new_field": {}}])
+    assert json.loads(stream.published[0].value)["post_id"] == post_id
+
+
+async def test_half_an_emoji_does_not_lose_the_post(scorer):
+    (verdict,) = await judge(scorer, [{"id": 1, "text": "cut \\ud83d \U0001f600 short \ud83d"}])
+    assert verdict.status == "scored"
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.lists(st.text(st.characters() | st.sampled_from("¶▁@ \n\ud83d<>")), max_size=8))
+async def test_any_text_gets_a_verdict(scorer, texts):
+    verdicts = await judge(scorer, [{"id": n, "text": text} for n, text in enumerate(texts)])
+    assert len(verdicts) == len(texts)
+    assert all(verdict.score is None or 0 <= verdict.score <= 1 for verdict in verdicts)
+
+
+async def test_a_topic_of_junk_stops_the_worker_but_a_burst_does_not(scorer):
+    settings = load_settings(pipeline={"max_dead_letter_streak": 50})
+    bursts = stream_of(([b"junk"] * 49 + [GOOD]) * 3)
+    await Pipeline(bursts, scorer, settings, stop_on_bad_streak=True).run()
+    assert bursts.committed == 150
+
+    junk = stream_of([b'{"uri": 1}'] * 5000)
+    with pytest.raises(FeedsieveError, match=r"50 bad records in a row.*id: Field required"):
+        await Pipeline(junk, scorer, settings, stop_on_bad_streak=True).run()
+    assert junk.committed < 50
