@@ -16,6 +16,7 @@ from feedsieve.model_repo.grams import weigh_grams
 from feedsieve.model_repo.networks.default import ImageBranch, Patch, TextBranch
 from feedsieve.model_repo.pretrained import locate
 from feedsieve.model_repo.registry import Registry
+from feedsieve.model_repo.router import Router
 from feedsieve.model_repo.text import clean
 from feedsieve.model_repo.tokens import Tokenizer
 
@@ -31,7 +32,7 @@ class Textbook:
 
         self._tokenizer = Tokenizer(locate(trunks.tokenizer, settings))
         self._idf = registry.tensors(trunks.idf)["idf"]
-        self._router = tensors(self._release.router)
+        self._router = Router(**registry.tensors(self._release.router))
         self._image = ImageBranch(locate(trunks.image.pretrained, settings))
         self._text = TextBranch(locate(trunks.text.pretrained, settings)).eval()
         graph = onnx_ir.from_proto(load_from_string(registry.blob(trunks.text.onnx))).graph
@@ -49,10 +50,12 @@ class Textbook:
         text, _ = self._text(torch.from_numpy(tokens.padded()))
         pictures = [self._look(folder / path) for path in post["images"]]
         image = torch.stack(pictures).mean(dim=0) if pictures else None
-        votes = text @ self._router["weight"].T + self._router["bias"]
-        name = post.get("domain") or list(self._patches)[votes.argmax()]
-        patch, calibration = self._patches[name], self._release.domains[name].calibration
         grams = weigh_grams(tokens, self._idf)
+        name = (
+            post.get("domain")
+            or list(self._patches)[self._router.votes(text.numpy(), grams).argmax()]
+        )
+        patch, calibration = self._patches[name], self._release.domains[name].calibration
         gram_logit = patch.gram_weights[grams.buckets] @ torch.from_numpy(grams.values)
         present = torch.tensor([len(tokens.ids) > 0]), torch.tensor([bool(pictures)])
         logit = patch(text, image, *present, gram_logit).logit

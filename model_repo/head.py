@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from .arrays import Flags, Floats, Ints
-from .grams import weigh_grams
+from .grams import Grams, weigh_grams
 from .phrases import strongest_phrases
 from .registry import Registry
 from .release import Release
+from .router import Router
 from .runtime import open_session
 from .scorer import Score
 from .tokens import Tokenizer, Tokens
@@ -24,7 +25,7 @@ class Head:
         self.release = release
         self._tokenizer = tokenizer
         self._idf = registry.tensors(release.trunks.idf)["idf"]
-        self._router = registry.tensors(release.router)
+        self._router = Router(**registry.tensors(release.router))
         # Every patch runs on this one graph, which takes the weights as inputs.
         self._graph = open_session(registry.blob(release.trunks.patch_graph))
         self._names = list(release.domains)
@@ -46,8 +47,8 @@ class Head:
         domains: Sequence[str],
     ) -> list[Score]:
         has_text, has_image = tokens.lengths > 0, image.any(axis=1)
-        patches = self._choose_patches(text, has_text, domains)
         grams = weigh_grams(tokens, self._idf)
+        patches = self._choose_patches(text, grams, has_text, domains)
         gram_effects = grams.values * self._gram_weights[patches[grams.rows], grams.buckets]
         logits, image_gates, filter_effects = self._run_patches(
             patches,
@@ -85,11 +86,13 @@ class Head:
             )
         )
 
-    def _choose_patches(self, text: Floats, has_text: Flags, domains: Sequence[str]) -> Ints:
+    def _choose_patches(
+        self, text: Floats, grams: Grams, has_text: Flags, domains: Sequence[str]
+    ) -> Ints:
         given = np.array([self._numbers.get(domain, -1) for domain in domains])
-        # einsum stays on this thread, where a matrix product would wake a pool that spins.
-        votes = np.einsum("pf,df->pd", text, self._router["weight"]) + self._router["bias"]
-        patches = np.where(given >= 0, given, votes.argmax(axis=1))
+        patches = given
+        if (given < 0).any():
+            patches = np.where(given < 0, self._router.votes(text, grams).argmax(axis=1), given)
         can_read = has_text | (given >= 0) & self._sees_images[patches]
         return np.where(can_read, patches, self._numbers[self.release.image_domain])
 

@@ -13,7 +13,7 @@ from ..model_repo.networks.export import patch_tensors
 from ..model_repo.registry import Registry
 from ..model_repo.release import Calibration, Domain
 from .calibration import calibrate, log_losses, probabilities, review_threshold
-from .domains import fit_domain_classifier, fit_router
+from .domains import fit_domain_classifier, fit_router, votes
 from .features import Features
 from .fitting import Freedom, blank, fit_patch, predict
 from .plan import Plan
@@ -93,12 +93,12 @@ class FirstPatches:
         """Ordinary posts are most of a feed, and another domain's patch would flag many of them."""
         posts = self._features[self._held_out & (self._domains == number)]
         margin = np.quantile(self._margins(posts, number), 1 - self._plan.background_alarms)
-        self.router["bias"][number] += margin
+        self.router.bias[number] += margin
 
     def _margins(self, posts: Features, number: int) -> Floats:
         """By how much the router prefers some other domain to this one; 0 where it does not."""
-        votes = posts.text @ self.router["weight"].T + self.router["bias"]
-        return np.asarray(votes.max(axis=1) - votes[:, number])
+        tally = votes(self.router, posts)
+        return np.asarray(tally.max(axis=1) - tally[:, number])
 
     def _borrow(self, number: int, side: Flags, posts: int) -> Features:
         """The fakes of other domains that look most like this one, which has none of its own.

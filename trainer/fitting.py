@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import logit
 from torch import Tensor
 
 from ..model_repo.arrays import Floats
@@ -56,6 +57,8 @@ def fit_patch(
     start = dict(patch.named_parameters()) | {"grams": patch.gram_weights[buckets]}
     # Steps are counted in spreads, which makes the penalty round and L-BFGS quick.
     steps = {name: torch.zeros_like(value, requires_grad=True) for name, value in start.items()}
+    spreads: dict[str, Any] = {name: _spread(name, freedom) for name in start}
+    spreads["grams"] *= torch.from_numpy(_leanings(grams, features))
     inputs = features.tensors()
     is_fake, weight = torch.from_numpy(features.is_fake).float(), torch.from_numpy(features.weight)
     optimiser = torch.optim.LBFGS(
@@ -63,7 +66,7 @@ def fit_patch(
     )
 
     def moved() -> dict[str, Tensor]:
-        return {name: start[name] + _spread(name, freedom) * steps[name] for name in start}
+        return {name: start[name] + spreads[name] * steps[name] for name in start}
 
     def objective() -> Tensor:
         optimiser.zero_grad()
@@ -97,6 +100,15 @@ def _spread(name: str, freedom: Freedom) -> float:
         "fusion.image_dense.weight": freedom.dense / math.sqrt(IMAGE_WIDTH),
         "fusion.output.bias": 1.0,
     }.get(name, 0.01)
+
+
+def _leanings(grams: Any, features: Features) -> Floats:
+    """More room for the n-grams that lean to one label, and as much room as before in all."""
+    weight, occurs = features.weight, (grams != 0).T
+    prior = (weight @ features.is_fake + 1) / (weight.sum() + 2)
+    share = (occurs @ (weight * features.is_fake) + 4 * prior) / (occurs @ weight + 4)
+    lean, energy = np.abs(logit(share) - logit(prior)) + 0.01, grams.power(2).T @ weight
+    return np.asarray(np.sqrt(lean * energy.sum() / (lean @ energy + 1e-9)), np.float32)
 
 
 class _SparseProduct(torch.autograd.Function):

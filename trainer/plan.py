@@ -13,5 +13,5 @@ class Plan:
     seed: int = 0
     false_alarms: float = 0.1
     """The share of a domain's real posts that may go to review."""
-    background_alarms: float = 0.0025
+    background_alarms: float = 0.004
     """The same, for a domain of ordinary posts, in which none is labelled fake."""

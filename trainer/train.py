@@ -53,7 +53,7 @@ def train(plan: Plan, settings: Settings) -> str:
         created_at=datetime.now(UTC),
         trunks=trunks,
         domains={name: fitted.domain(number, name, registry) for number, name in enumerate(names)},
-        router=registry.add_tensors(fitted.router),
+        router=registry.add_tensors(fitted.router.tensors()),
         image_domain=names[np.bincount(domains, features.has_image).argmax()],
         languages=_validated_languages(validation),
     )

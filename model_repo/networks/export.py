@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from onnxscript.optimizer import fold_constants, remove_unused_nodes
 from torch import Tensor, nn
 
 from ..arrays import IMAGE_SIZE, Floats
@@ -74,7 +75,14 @@ def _trace(
             verbose=False,
         )
     assert program
-    return program.model
+    # Without this the convolutions compute their zero biases at run time, and cannot be fused.
+    model = program.model
+    weights = set(model.graph.initializers.values())
+    fold_constants(
+        model, should_fold=lambda node: None if weights.isdisjoint(node.inputs) else False
+    )
+    remove_unused_nodes(model)
+    return model
 
 
 def _read_in_place(model: ir.Model, weights: Path, keys: dict[str, str]) -> ir.Model:

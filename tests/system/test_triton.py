@@ -42,7 +42,7 @@ async def test_verdicts_are_those_of_the_embedded_scorer(triton, scorer):
 
 
 async def test_requests_of_different_lengths_share_dynamic_batches(triton, scorer):
-    items = [Item("word " * (1 + 7 * n)) for n in range(64)]
+    items = [Item("word " * 7 * n + "end") for n in range(64)]
     async with TritonScorer(triton.url, load_settings()) as remote:
         served = await asyncio.gather(*(remote.score([item]) for item in items))
     expected = [answer.score for answer in await scorer.score(items)]
