@@ -54,11 +54,19 @@ class Calibration(_Frozen):
     shift: float
 
 
-class Domain(_Frozen):
+class Scoring(_Frozen):
     patch: Blob
     calibration: Calibration
+
+
+class Domain(Scoring):
     threshold: float = Field(ge=0, le=1)
     audit_rate: float = Field(ge=0, le=1)
+    base: Blob = Field(description="The patch before any moderator's label, where fits start.")
+    reference: Blob | None = Field(None, description="Features of some of its training posts.")
+    labels_until: datetime | None = Field(None, description="It saw no label that came later.")
+    previous: Scoring | None = Field(None, description="What its last promotion replaced.")
+    languages: list[str] = Field([], description="Validated by labels, beside the release's own.")
 
 
 class Release(_Frozen):

@@ -1,6 +1,6 @@
 """The events that travel on the topics."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -82,6 +82,7 @@ class LabelledPost(Post):
     """A post to train or evaluate on."""
 
     label: Annotated[Literal["fake", "real"], BeforeValidator(_folded)]
+    labeller: str | int | None = None
     event: str | int | None = Field(None, description="Posts of one event stay in one split.")
 
 
@@ -152,3 +153,53 @@ class DeadLetter(BaseModel):
     value: bytes | None
     truncated: bool = Field(False, description="Too large to copy: read it at `source`.")
     failed_at: datetime
+
+
+class Evidence(BaseModel):
+    """What the model saw of one version of a post, for the label that may come days later."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    schema_version: Literal[1] = 1
+    verdict: Verdict
+    text: str = Field(description="As the model read it.")
+    images: list[bytes] = Field(description="Those that were seen, as files at the trunk's size.")
+    sampled: bool = Field(description="Chosen whatever its score, and so typical of the feed.")
+
+
+class Label(BaseModel):
+    """A moderator's decision on a post. The latest one counts."""
+
+    post_id: PostId
+    label: str | int | bool = Field(description="`fake`, `real`, `unsure`, `retracted`, or mapped.")
+    labeller: str | int | None = None
+    labelled_at: datetime | None = Field(None, description="If absent, when it arrived.")
+    verdict_id: str | None = Field(None, description="If absent, the last one before its time.")
+    domain: DomainName | None = Field(None, description="Corrects the verdict's.")
+    post: Post | None = Field(None, description="The post itself, if there may be no evidence.")
+
+
+class Decision(BaseModel):
+    """What the trainer or a person did, or declined to do, to the serving release."""
+
+    schema_version: Literal[1] = 1
+    action: Literal[
+        "train",
+        "promote",
+        "refuse",
+        "propose",
+        "reject",
+        "adjust",
+        "drift",
+        "rollback",
+        "freeze",
+        "unfreeze",
+    ]
+    by: Literal["trainer", "person"] = "trainer"
+    reason: str = Field(description="In plain words.")
+    domain: str | None = None
+    release: str = Field(description="The release that serves after it.")
+    candidate: str | None = Field(None, description="The release that awaits approval.")
+    figures: dict[str, float] = {}
+    wanted: dict[Literal["fake", "real"], int] = Field({}, description="More labels that may help.")
+    at: datetime = Field(default_factory=lambda: datetime.now(UTC))

@@ -44,6 +44,9 @@ class Topics(_Section):
     posts: str = Field("feedsieve.posts", description="Topic to read posts from")
     verdicts: str = Field("feedsieve.verdicts", description="Topic for verdicts")
     dead_letters: str = Field("feedsieve.dead-letters", description="Topic for bad records")
+    evidence: str = Field("feedsieve.evidence", description="Topic for what the model saw")
+    labels: str = Field("feedsieve.labels", description="Topic to read labels from")
+    releases: str = Field("feedsieve.releases", description="Topic for the trainer's decisions")
 
 
 class KafkaSettings(_Section):
@@ -94,6 +97,38 @@ class PipelineSettings(_Section):
     passthrough: Names = Field([], description="Fields of a post to copy to its verdict")
 
 
+class EvidenceSettings(_Section):
+    enabled: bool = Field(True, description="Whether workers publish evidence for the trainer")
+    per_second: float = Field(
+        10, ge=0, description="Posts that each worker samples, beside those that go to review"
+    )
+
+
+class LabelSettings(_Section):
+    fake: Names = Field([], description="Further label values that mean fake")
+    real: Names = Field([], description="Further label values that mean real")
+
+
+class StoreSettings(_Section):
+    unlabelled_days: float = Field(14, gt=0, description="Days that a post waits for a label")
+    labelled_days: float = Field(180, gt=0, description="Days that a labelled post is kept")
+    max_bytes: int = Field(
+        8192 * MIB, gt=0, description="Size beyond which unlabelled posts go early, allowed first"
+    )
+
+
+class BudgetSettings(_Section):
+    share: float | None = Field(None, ge=0.0001, le=1, description="Share of posts to review")
+    per_hour: float | None = Field(None, gt=0, description="Reviews an hour. With both, the lower")
+
+
+class TrainerSettings(_Section):
+    interval: float = Field(600, gt=0, description="Seconds between rounds, if any label is new")
+    labels_per_round: int = Field(50, gt=0, description="New labels that start a round at once")
+    half_life_days: float = Field(30, gt=0, description="Age at which a label counts half")
+    approval: bool = Field(False, description="Whether a person approves each promotion")
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="FEEDSIEVE_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
@@ -102,7 +137,10 @@ class Settings(BaseSettings):
     config: Path | None = Field(None, description="TOML file with further settings")
     home: Path = Field(
         default_factory=lambda: platformdirs.user_data_path("feedsieve"),
-        description="Folder of the registry",
+        description="Folder of the registry and the example store",
+    )
+    registry: str | None = Field(
+        None, description="A folder or `s3://bucket/prefix`. Unset: `registry` in the home"
     )
     cache: Path = Field(
         default_factory=lambda: platformdirs.user_cache_path("feedsieve"),
@@ -120,6 +158,11 @@ class Settings(BaseSettings):
     fetch: FetchSettings = FetchSettings()
     images: ImageSettings = ImageSettings()
     pipeline: PipelineSettings = PipelineSettings()
+    evidence: EvidenceSettings = EvidenceSettings()
+    labels: LabelSettings = LabelSettings()
+    store: StoreSettings = StoreSettings()
+    budget: BudgetSettings = BudgetSettings()
+    trainer: TrainerSettings = TrainerSettings()
 
     @classmethod
     def settings_customise_sources(
