@@ -22,6 +22,7 @@ from .progress import track
 AUDIT_RATE = 0.001
 # The share of fakes that is assumed among ordinary posts, where nobody has counted them.
 BACKGROUND_PREVALENCE = 0.01
+_REFERENCE_POSTS = 300
 _BORROWED_PER_POST = 0.2
 _FREEDOMS = [Freedom(*pair) for pair in itertools.product((2, 4, 8), (0.3, 1, 3))]
 
@@ -82,8 +83,13 @@ class FirstPatches:
             recall=round(float(np.mean(scores[validation.is_fake] >= threshold)), 3),
             **freedom._asdict(),
         )
+        patch = registry.add_tensors(patch_tensors(fit(training + validation, freedom)))
+        posts = self._features.text[members & self._features.has_text]
+        reference = np.random.default_rng(self._plan.seed).permutation(posts)[:_REFERENCE_POSTS]
         return Domain(
-            patch=registry.add_tensors(patch_tensors(fit(training + validation, freedom))),
+            patch=patch,
+            base=patch,
+            reference=registry.add_tensors({"text": reference.astype(np.float16)}),
             calibration=calibration,
             threshold=threshold,
             audit_rate=AUDIT_RATE,
