@@ -63,6 +63,13 @@ def decode(data: bytes, max_pixels: int) -> Picture:
     return Picture(np.asarray(square), frames_left_out=animated)
 
 
+def to_file(pixels: Pixels, quality: int = 98) -> bytes:
+    """A JPEG that `decode` reads back. The image trunk notices losses that no viewer would."""
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=quality, subsampling="4:4:4")
+    return file.getvalue()
+
+
 def _has_known_signature(data: bytes) -> bool:
     checks = (Image.OPEN[name][1] for name in _FORMATS)
     return any(accepts and accepts(data[:16]) for accepts in checks)

@@ -2,9 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
-Channel = Literal["verdicts", "dead_letters"]
+Channel = Literal["verdicts", "dead_letters", "evidence", "labels", "releases"]
+
+
+class Role(NamedTuple):
+    """The topics that a service uses, by their names in the settings."""
+
+    reads: tuple[Channel | Literal["posts"], ...]
+    writes: tuple[Channel, ...]
+
+
+WORKER = Role(reads=("posts",), writes=("verdicts", "dead_letters"))
 
 
 @dataclass(slots=True, eq=False)
@@ -17,6 +27,8 @@ class Record:
     offset: int
     key: bytes | None = None
     headers: Sequence[tuple[str, bytes | None]] = ()
+    timestamp: int | None = None
+    """In milliseconds since 1970, where the stream keeps one."""
 
 
 @dataclass(slots=True)

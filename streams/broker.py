@@ -12,9 +12,10 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from ..schemas.errors import FeedsieveError, OutageError
 from ..schemas.settings import KafkaSettings
+from .base import WORKER, Role
 
-# Dead letters hold content, so they expire even where the broker's default is to keep everything.
-DEAD_LETTER_CONFIG = {"cleanup.policy": "delete", "retention.ms": str(14 * 24 * 3600 * 1000)}
+# These hold or quote content, so they expire even where the broker's default is to keep everything.
+RETENTION_DAYS = {"posts": 7, "verdicts": 7, "evidence": 7, "dead_letters": 14, "labels": 30}
 CLOSE_SECONDS = 2
 
 # These pass too, with time or with a new producer, although aiokafka does not call them retriable.
@@ -70,8 +71,8 @@ async def close_briefly(closing: Awaitable[object]) -> None:
     await asyncio.gather(asyncio.wait_for(closing, CLOSE_SECONDS), return_exceptions=True)
 
 
-async def ensure_topics(settings: KafkaSettings) -> None:
-    """Reach a broker within the start-up timeout, and create the topics that are missing."""
+async def ensure_topics(settings: KafkaSettings, role: Role = WORKER) -> None:
+    """Reach a broker within the start-up timeout, and create the missing topics of the role."""
     if not settings.bootstrap_servers:
         raise FeedsieveError("no Kafka broker is set: set FEEDSIEVE_KAFKA__BOOTSTRAP_SERVERS")
     servers = ", ".join(settings.bootstrap_servers)
@@ -79,7 +80,7 @@ async def ensure_topics(settings: KafkaSettings) -> None:
         async with asyncio.timeout(settings.connect_timeout):
             while True:
                 with contextlib.suppress(OutageError), translated_errors("create the topics"):
-                    return await _create_missing_topics(settings)
+                    return await _create_missing_topics(settings, role)
                 await asyncio.sleep(0.5)
     except TimeoutError:
         raise OutageError(
@@ -89,12 +90,17 @@ async def ensure_topics(settings: KafkaSettings) -> None:
         raise FeedsieveError(f"bad Kafka address in {servers}: expected host:port") from error
 
 
-async def _create_missing_topics(settings: KafkaSettings) -> None:
+async def _create_missing_topics(settings: KafkaSettings, role: Role) -> None:
+    configs = {getattr(settings.topics, use): _config(use) for use in role.reads + role.writes}
     admin = AIOKafkaAdminClient(**client_options(settings))
     try:
         await admin.start()
-        missing = set(settings.topics.model_dump().values()) - set(await admin.list_topics())
-        created = {name for name in sorted(missing) if await _create(admin, name, settings)}
+        missing = sorted(set(configs) - set(await admin.list_topics()))
+        created = {
+            name
+            for name in missing
+            if await _create(admin, name, settings.partitions, configs[name])
+        }
         # A consumer that joins before brokers know of its topic sits idle until its next refresh.
         while created and not created <= set(await admin.list_topics()):
             await asyncio.sleep(0.05)
@@ -102,10 +108,17 @@ async def _create_missing_topics(settings: KafkaSettings) -> None:
         await admin.close()
 
 
-async def _create(admin: AIOKafkaAdminClient, name: str, settings: KafkaSettings) -> bool:
-    config = DEAD_LETTER_CONFIG if name == settings.topics.dead_letters else {}
+def _config(use: str) -> dict[str, str]:
+    if use not in RETENTION_DAYS:
+        return {}
+    return {"cleanup.policy": "delete", "retention.ms": str(RETENTION_DAYS[use] * 24 * 3600 * 1000)}
+
+
+async def _create(
+    admin: AIOKafkaAdminClient, name: str, partitions: int, config: dict[str, str]
+) -> bool:
     # -1 is the broker's default replication. aiokafka accepts it only beside explicit assignments.
-    topic = NewTopic(name, settings.partitions, -1, replica_assignments={}, topic_configs=config)
+    topic = NewTopic(name, partitions, -1, replica_assignments={}, topic_configs=config)
     response: Any = await admin.create_topics([topic])
     [(_, code, *detail)] = response.topic_errors
     error = errors.for_code(code)

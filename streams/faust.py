@@ -18,19 +18,20 @@ from faust.types import TP
 
 from ..schemas.errors import FeedsieveError
 from ..schemas.settings import KafkaSettings
-from .base import Record, Stream
+from .base import WORKER, Record, Role, Stream
 from .broker import client_options, translated_errors
 from .faust_driver import correct_driver
 from .group import REBALANCE_TIMEOUT_SECONDS, GroupStream, heartbeat_seconds
+from .ledger import Positions
 
 Consume = Callable[[Stream], Awaitable[None]]
 
 LINGER_SECONDS = 0.01
 
 
-def mount(app: faust.App, settings: KafkaSettings, consume: Consume) -> None:
+def mount(app: faust.App, settings: KafkaSettings, consume: Consume, role: Role = WORKER) -> None:
     """Add the agent to an app. `consume` runs while the app does, and its failure crashes it."""
-    stream = _MountedStream(settings)
+    stream = _MountedStream(settings, role)
     stream.attach(app)
 
     async def pipeline() -> None:
@@ -42,11 +43,11 @@ def mount(app: faust.App, settings: KafkaSettings, consume: Consume) -> None:
 
 
 class _MountedStream(GroupStream):
-    """Fed by an agent in an app that somebody else starts and stops."""
+    """Fed with posts by an agent in an app that somebody else starts and stops."""
 
     def attach(self, app: faust.App) -> None:
         self._app = app
-        correct_driver(app, self._settings)
+        correct_driver(app, self._settings, self._role)
         posts = app.topic(
             self._settings.topics.posts,
             key_serializer="raw",
@@ -83,10 +84,9 @@ class _MountedStream(GroupStream):
     def _membership(self) -> contextlib.AbstractAsyncContextManager[None]:
         return contextlib.nullcontext()
 
-    async def _commit_offsets(self, positions: dict[int, int]) -> None:
-        topic = self._settings.topics.posts
+    async def _commit_offsets(self, positions: Positions) -> None:
         consumer = cast(Consumer, self._app.consumer)
-        if not await consumer._commit({TP(topic, n): at for n, at in positions.items()}):
+        if not await consumer._commit({TP(*name): at for name, at in positions.items()}):
             raise CommitFailedError
 
 

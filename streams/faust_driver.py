@@ -10,11 +10,12 @@ from faust.types import TP, ProcessingGuarantee
 
 from ..schemas.errors import FeedsieveError
 from ..schemas.settings import KafkaSettings
+from .base import Role
 from .broker import close_briefly, ensure_topics
 from .group import MAX_POLL_INTERVAL_SECONDS
 
 
-def correct_driver(app: faust.App, settings: KafkaSettings) -> None:
+def correct_driver(app: faust.App, settings: KafkaSettings, role: Role) -> None:
     """Give the app the consumer below. It serves all of the app's topics."""
     guarantee = ProcessingGuarantee(app.conf.processing_guarantee)
     if guarantee.value != "at_least_once" or not isinstance(app.transport, driver.Transport):
@@ -22,17 +23,18 @@ def correct_driver(app: faust.App, settings: KafkaSettings) -> None:
     if app._consumer is not None:
         raise FeedsieveError("mount feedsieve before the Faust app starts or uses its consumer")
     app.conf.broker_max_poll_interval = MAX_POLL_INTERVAL_SECONDS
-    app.transport.Consumer = partial(_Consumer, settings)  # type: ignore[assignment, misc]
+    app.transport.Consumer = partial(_Consumer, settings, role)  # type: ignore[assignment, misc]
 
 
 class _Consumer(driver.Consumer):
-    def __init__(self, settings: KafkaSettings, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, settings: KafkaSettings, role: Role, *args: Any, **kwargs: Any) -> None:
         self._settings = settings
+        self._role = role
         super().__init__(*args, **kwargs)
 
     async def on_start(self) -> None:
         # Faust would not notice for minutes a topic that appears after it has subscribed.
-        await ensure_topics(self._settings)
+        await ensure_topics(self._settings, self._role)
 
     def _new_consumer_thread(self) -> driver.AIOKafkaConsumerThread:
         return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)

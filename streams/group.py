@@ -11,9 +11,9 @@ import structlog
 
 from ..schemas.errors import OutageError
 from ..schemas.settings import MIB, KafkaSettings
-from .base import Outcome, Record
+from .base import WORKER, Message, Outcome, Record, Role
 from .broker import ensure_topics, through_outages, translated_errors
-from .ledger import Ledger
+from .ledger import Ledger, Positions
 from .publisher import Publisher
 from .waiting import Changes
 
@@ -39,13 +39,15 @@ def heartbeat_seconds(settings: KafkaSettings) -> float:
 class GroupStream(ABC):
     """An async context manager. A client calls `deliver`, and `release` before each rebalance."""
 
-    def __init__(self, settings: KafkaSettings) -> None:
+    def __init__(self, settings: KafkaSettings, role: Role = WORKER) -> None:
         self._settings = settings
+        self._role = role
+        self._topics: list[str] = [getattr(settings.topics, use) for use in role.reads]
         self._publisher = Publisher(settings)
         self._unread: deque[Record] = deque()
         self._unread_bytes = 0
         self._ledger = Ledger()
-        self._committed: dict[int, int] = {}
+        self._committed: Positions = {}
         self._failure: BaseException | None = None
         self._changes = Changes()
 
@@ -54,11 +56,11 @@ class GroupStream(ABC):
         """Be in the group, with records being delivered."""
 
     @abstractmethod
-    async def _commit_offsets(self, positions: dict[int, int]) -> None:
+    async def _commit_offsets(self, positions: Positions) -> None:
         """Commit an offset for each of these partitions, or raise a KafkaError."""
 
     async def __aenter__(self) -> Self:
-        await ensure_topics(self._settings)
+        await ensure_topics(self._settings, self._role)
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(self._membership())
             # Before leaving the group, so that no write of ours follows the next owner's.
@@ -90,6 +92,12 @@ class GroupStream(ABC):
         for outcome in ours:
             self._ledger.settle(outcome.record)
         self._changes.notify()
+
+    async def publish(self, messages: Sequence[Message]) -> None:
+        """Send messages that answer no record, and return once they are acknowledged."""
+        async for attempt in through_outages("publish to Kafka"):
+            with attempt:
+                await self._publisher.publish(messages)
 
     async def deliver(self, records: Sequence[Record]) -> None:
         """Take these records, and return when there is room for more."""
@@ -137,7 +145,7 @@ class GroupStream(ABC):
         self._ledger.clear()
         await self._commit(positions)
 
-    async def _commit(self, positions: dict[int, int]) -> None:
+    async def _commit(self, positions: Positions) -> None:
         if not positions or positions == self._committed:
             return
         try:

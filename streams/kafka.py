@@ -17,6 +17,7 @@ from .group import (
     GroupStream,
     heartbeat_seconds,
 )
+from .ledger import Positions
 
 
 class KafkaStream(GroupStream):
@@ -56,24 +57,31 @@ class KafkaStream(GroupStream):
                 await asyncio.wait_for(self._consumer.start(), self._settings.connect_timeout)
         except TimeoutError:
             raise OutageError("Kafka: cannot connect: the broker stopped answering") from None
-        self._consumer.subscribe([self._settings.topics.posts], listener=_Listener(self))
+        self._consumer.subscribe(self._topics, listener=_Listener(self))
 
     async def _keep_fetching(self) -> None:
         async for attempt in through_outages("read from Kafka"):
-            with attempt, translated_errors(f"read {self._settings.topics.posts}"):
+            with attempt, translated_errors(f"read {' or '.join(self._topics)}"):
                 while True:
                     fetched = await self._consumer.getmany(timeout_ms=1000)
                     await self.deliver(
                         [
-                            Record(r.value, r.topic, r.partition, r.offset, r.key, r.headers)
+                            Record(
+                                r.value,
+                                r.topic,
+                                r.partition,
+                                r.offset,
+                                r.key,
+                                r.headers,
+                                r.timestamp,
+                            )
                             for records in fetched.values()
                             for r in records
                         ]
                     )
 
-    async def _commit_offsets(self, positions: dict[int, int]) -> None:
-        topic = self._settings.topics.posts
-        await self._consumer.commit({TopicPartition(topic, n): at for n, at in positions.items()})
+    async def _commit_offsets(self, positions: Positions) -> None:
+        await self._consumer.commit({TopicPartition(*name): at for name, at in positions.items()})
 
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]

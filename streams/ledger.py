@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 from .base import Record
 
+Positions = dict[tuple[str, int], int]
+"""An offset for each topic and partition."""
+
 
 @dataclass(slots=True)
 class _Partition:
@@ -24,36 +27,36 @@ class _Partition:
 
 
 class Ledger:
-    """The records of one topic that were read and are not yet settled.
+    """The records that were read and are not yet settled.
 
     Records are told apart by identity, so a copy from before `clear` cannot settle its redelivery.
     """
 
     def __init__(self) -> None:
-        self._partitions: defaultdict[int, _Partition] = defaultdict(_Partition)
+        self._partitions: defaultdict[tuple[str, int], _Partition] = defaultdict(_Partition)
 
     def __contains__(self, record: Record) -> bool:
-        partition = self._partitions.get(record.partition)
+        partition = self._partitions.get((record.topic, record.partition))
         return partition is not None and record in partition.unsettled
 
     def add(self, records: Iterable[Record]) -> None:
         for record in records:
-            partition = self._partitions[record.partition]
+            partition = self._partitions[record.topic, record.partition]
             partition.unsettled[record] = partition.arrivals
             partition.arrivals += 1
             partition.next_offset = record.offset + 1
 
     def settle(self, record: Record) -> None:
-        if partition := self._partitions.get(record.partition):
+        if partition := self._partitions.get((record.topic, record.partition)):
             partition.unsettled.pop(record, None)
 
     def clear(self) -> None:
         self._partitions.clear()
 
     @property
-    def positions(self) -> dict[int, int]:
+    def positions(self) -> Positions:
         """For each partition, the offset from which reading would have to start again."""
-        return {number: partition.position for number, partition in self._partitions.items()}
+        return {name: partition.position for name, partition in self._partitions.items()}
 
     @property
     def held(self) -> int:

@@ -45,7 +45,7 @@ class MemoryStream:
     @property
     def committed(self) -> int:
         """How many records from the start are settled without a gap."""
-        return self._ledger.positions.get(0, 0)
+        return self._ledger.positions.get((self._name, 0), 0)
 
     async def read(self, limit: int) -> list[Record]:
         await self._changes.until(lambda: self._unread or self._closed)

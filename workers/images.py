@@ -11,6 +11,7 @@ import numpy as np
 from cachetools import LRUCache, TTLCache
 
 from ..model_repo.arrays import Floats, Pixels
+from ..model_repo.pixels import to_file
 from ..schemas.errors import BadRecordError, ImageError
 from ..schemas.events import ImageStatus
 from ..schemas.settings import MIB, Settings
@@ -23,6 +24,7 @@ _ADDRESS_SECONDS = 600
 _BATCH_SIZE = 32
 # Fetching pauses while this much waits to be decoded and encoded.
 _MAX_HELD_IMAGES, _MAX_HELD_BYTES = 128, 128 * MIB
+_MAX_CACHED_FILE_BYTES = 128 * MIB
 
 Encode = Callable[[Sequence[Pixels]], Awaitable[Sequence[Floats | BadRecordError]]]
 
@@ -32,6 +34,8 @@ class LoadedImage(NamedTuple):
     sha256: str | None = None
     features: Floats | None = None
     frames_left_out: bool = False
+    file: bytes = b""
+    """What the model saw, if it was asked for."""
 
 
 def mean_features(images: Sequence[LoadedImage]) -> Floats | None:
@@ -41,15 +45,17 @@ def mean_features(images: Sequence[LoadedImage]) -> Floats | None:
 
 class ImageLoader:
     def __init__(
-        self, settings: Settings, fetcher: Fetcher, decoders: Decoders, encode: Encode
+        self, settings: Settings, fetcher: Fetcher, decoders: Decoders, encode: Encode, files: bool
     ) -> None:
         self._settings = settings.images
         self._placeholders = {sha256.lower() for sha256 in self._settings.placeholders}
         self._fetcher = fetcher
         self._decoders = decoders
         self._encode = encode
-        self._by_address = _Once(TTLCache(self._settings.cache_size, _ADDRESS_SECONDS))
-        self._by_content = _Once(LRUCache(self._settings.cache_size))
+        self._files = files
+        places = self._settings.cache_size
+        self._by_address = _Once(TTLCache(places, _ADDRESS_SECONDS, getsizeof=self._places_for))
+        self._by_content = _Once(LRUCache(places, getsizeof=self._places_for))
         self._held_images = self._held_bytes = self._decoding = 0
         self.batcher = Batcher(self._encode_batch, _BATCH_SIZE, lambda: self._decoding > 0)
 
@@ -60,6 +66,10 @@ class ImageLoader:
             *(self._by_address.get(address, self._fetch, address) for address in addresses[:limit])
         )
         return loaded + [LoadedImage("over_image_limit")] * len(addresses[limit:])
+
+    def _places_for(self, image: LoadedImage) -> int:
+        """A large file takes several places, which bounds a cache in bytes as well."""
+        return 1 + len(image.file) * self._settings.cache_size // _MAX_CACHED_FILE_BYTES
 
     async def _fetch(self, address: str) -> LoadedImage:
         try:
@@ -76,13 +86,14 @@ class ImageLoader:
         self._decoding += 1
         try:
             picture = await self._decoders.decode(data)
+            file = await asyncio.to_thread(to_file, picture.pixels) if self._files else b""
         except ImageError as error:
             return LoadedImage(error.status, sha256)
         finally:
             self._decoding -= 1
         features: asyncio.Future[Floats] = asyncio.get_running_loop().create_future()
         self.batcher.add((picture.pixels, features))
-        return LoadedImage("ok", sha256, await features, picture.frames_left_out)
+        return LoadedImage("ok", sha256, await features, picture.frames_left_out, file)
 
     async def _encode_batch(self, batch: list[tuple[Pixels, asyncio.Future[Floats]]]) -> None:
         results = await self._encode([pixels for pixels, _ in batch])
@@ -139,15 +150,18 @@ class _Once:
 
 @contextlib.asynccontextmanager
 async def open_images(
-    settings: Settings, encode: Encode, folder: Path | None
+    settings: Settings, encode: Encode, folder: Path | None, files: bool = False
 ) -> AsyncIterator[ImageLoader]:
-    """With a `folder`, an address may also be the path of a file in it."""
+    """With a `folder`, an address may also be the path of a file in it.
+
+    With `files`, each image that was seen comes with its `file`.
+    """
     async with (
         Fetcher(settings.fetch, folder) as fetcher,
         Decoders(settings.images) as decoders,
         asyncio.TaskGroup() as tasks,
     ):
-        loader = ImageLoader(settings, fetcher, decoders, encode)
+        loader = ImageLoader(settings, fetcher, decoders, encode, files)
         batching = tasks.create_task(loader.batcher.run())
         yield loader
         batching.cancel()

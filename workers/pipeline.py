@@ -10,10 +10,12 @@ from pathlib import Path
 from ..model_repo.scorer import Item, Score, Scorer
 from ..model_repo.text import clean
 from ..schemas.errors import BadRecordError, FeedsieveError, unwrapped
+from ..schemas.events import Evidence, Verdict
 from ..schemas.settings import Settings
 from ..streams.base import Message, Outcome, Record, Stream
 from ..streams.waiting import Changes
 from .batching import Batcher
+from .evidence import Sampler, serialise
 from .images import ImageLoader, mean_features, open_images
 from .isolation import call_patiently
 from .policy import Case, decide
@@ -21,7 +23,10 @@ from .records import dead_letter, passthrough, read_record
 
 
 class Pipeline:
-    """With a `folder`, images may be files in it. `counts` tallies the outcomes so far."""
+    """With a `folder`, images may be files in it. `counts` tallies the outcomes so far.
+
+    With `evidence`, what the model saw goes out too, for reviewed posts and a sample of all.
+    """
 
     def __init__(
         self,
@@ -31,6 +36,7 @@ class Pipeline:
         *,
         folder: Path | None = None,
         stop_on_bad_streak: bool = False,
+        evidence: bool = False,
     ) -> None:
         self.counts = Counter[str]()
         self._stream = stream
@@ -39,6 +45,8 @@ class Pipeline:
         self._limits = settings.pipeline
         self._folder = folder
         self._stop_on_bad_streak = stop_on_bad_streak
+        self._evidence = evidence
+        self._sampler = Sampler(settings.evidence.per_second)
         self._bad_streak = 0
         self._records = self._bytes = self._loading = 0
         self._settled = Changes()
@@ -53,7 +61,7 @@ class Pipeline:
         encode = partial(call_patiently, self._scorer, self._scorer.encode)
         with unwrapped():
             async with (
-                open_images(self._settings, encode, self._folder) as self._images,
+                open_images(self._settings, encode, self._folder, self._evidence) as self._images,
                 asyncio.TaskGroup() as self._tasks,
             ):
                 scoring = self._tasks.create_task(self._scoring.run())
@@ -118,6 +126,7 @@ class Pipeline:
     async def _load(self, case: Case, addresses: Sequence[str]) -> None:
         try:
             case.images = await self._images.load(addresses)
+            self._bytes += sum(len(image.file) for image in case.images)
         except BadRecordError as error:
             self._tasks.create_task(self._settle([self._dead(case.record, error)], [case]))
         else:
@@ -137,16 +146,28 @@ class Pipeline:
             results = await call_patiently(self._scorer, self._scorer.score, list(items.values()))
             scores = dict(zip(items, results, strict=True))
         now = datetime.now(UTC)
-        outcomes = [self._outcome(case, scores.get(index), now) for index, case in enumerate(cases)]
+        outcomes = [await self._outcome(case, scores.get(n), now) for n, case in enumerate(cases)]
         self._tasks.create_task(self._settle(outcomes, cases))
 
-    def _outcome(self, case: Case, score: Score | BadRecordError | None, now: datetime) -> Outcome:
+    async def _outcome(
+        self, case: Case, score: Score | BadRecordError | None, now: datetime
+    ) -> Outcome:
         if isinstance(score, BadRecordError):
             return self._dead(case.record, score)
         verdict = decide(case, score, now)
         self.counts[verdict.action] += 1
-        value = verdict.__pydantic_serializer__.to_json(verdict)
-        return Outcome(case.record, [Message("verdicts", str(case.post.id).encode(), value)])
+        key = str(case.post.id).encode()
+        messages = [Message("verdicts", key, verdict.__pydantic_serializer__.to_json(verdict))]
+        if self._evidence and (evidence := self._evidence_for(case, verdict)):
+            messages.append(Message("evidence", key, await serialise(evidence)))
+        return Outcome(case.record, messages)
+
+    def _evidence_for(self, case: Case, verdict: Verdict) -> Evidence | None:
+        sampled = verdict.score is not None and self._sampler.takes()
+        if not sampled and verdict.action != "review":
+            return None
+        files = [image.file for image in case.images if image.file]
+        return Evidence(verdict=verdict, text=case.text, images=files, sampled=sampled)
 
     def _dead(self, record: Record, error: BadRecordError) -> Outcome:
         self.counts["dead_letters"] += 1
@@ -158,6 +179,7 @@ class Pipeline:
         await self._stream.settle(outcomes)
         self._records -= len(outcomes)
         self._bytes -= sum(len(outcome.record.value or b"") for outcome in outcomes)
+        self._bytes -= sum(len(image.file) for case in cases for image in case.images)
         for case in cases:
             if later := self._behind[key := str(case.post.id)]:
                 self._start(later.pop(0))

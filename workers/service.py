@@ -12,7 +12,7 @@ import structlog
 
 from ..model_repo.scorer import Scorer
 from ..schemas.settings import Settings, load_settings
-from ..streams.base import Stream
+from ..streams.base import WORKER, Role, Stream
 from ..streams.files import FileStream
 from ..streams.signals import run_until_signalled
 from .pipeline import Pipeline
@@ -61,7 +61,9 @@ async def consume(settings: Settings, stream: Stream) -> None:
     """Score a live stream until cancelled."""
     # Loading may take long, and the stream's heartbeats need the event loop meanwhile.
     async with await asyncio.to_thread(open_scorer, settings) as scorer:
-        pipeline = Pipeline(stream, scorer, settings, stop_on_bad_streak=True)
+        pipeline = Pipeline(
+            stream, scorer, settings, stop_on_bad_streak=True, evidence=settings.evidence.enabled
+        )
         log.info("worker ready", scorer=settings.triton.url or "embedded")
         try:
             await _run_reporting(pipeline, lambda counts: log.info("totals", **counts), seconds=30)
@@ -77,7 +79,7 @@ def run_worker(settings: Settings, engine: Literal["aiokafka", "faust"]) -> None
         from ..streams.kafka import KafkaStream as Engine  # type: ignore[assignment]
 
     async def work() -> None:
-        async with Engine(settings.kafka) as stream:
+        async with Engine(settings.kafka, _role(settings)) as stream:
             await consume(settings, stream)
 
     run_until_signalled(work())
@@ -88,7 +90,11 @@ def mount(app: "faust.App", settings: Settings | None = None) -> None:
     from ..streams import faust
 
     settings = settings or load_settings()
-    faust.mount(app, settings.kafka, partial(consume, settings))
+    faust.mount(app, settings.kafka, partial(consume, settings), _role(settings))
+
+
+def _role(settings: Settings) -> Role:
+    return Role(WORKER.reads, (*WORKER.writes, "evidence")) if settings.evidence.enabled else WORKER
 
 
 async def _run_reporting(pipeline: Pipeline, report: Report, seconds: float) -> None:

@@ -17,8 +17,8 @@ from structlog.testing import capture_logs
 from feedsieve.schemas.errors import FeedsieveError, OutageError
 from feedsieve.schemas.settings import MIB, KafkaSettings, Topics
 from feedsieve.streams import group
-from feedsieve.streams.base import Message, Outcome
-from feedsieve.streams.broker import DEAD_LETTER_CONFIG, ensure_topics
+from feedsieve.streams.base import Message, Outcome, Role
+from feedsieve.streams.broker import ensure_topics
 from feedsieve.streams.faust import FaustStream
 from feedsieve.streams.kafka import KafkaStream
 from tests.streams.helpers import ENGINES, becomes, echoed, numbered, read_exactly, values, waits
@@ -258,13 +258,41 @@ async def test_missing_topics_are_created_and_existing_ones_kept(kafka, kafka_se
     await asyncio.gather(ensure_topics(kafka_settings), ensure_topics(kafka_settings))
 
     async with kafka.admin() as admin:
-        described = await admin.describe_topics(list(topics.model_dump().values()))
-        wanted = ConfigResource(ConfigResourceType.TOPIC, topics.dead_letters)
-        [response] = await admin.describe_configs([wanted])
+        ours = set(await admin.list_topics()) & set(topics.model_dump().values())
+        described = await admin.describe_topics(list(ours))
     partitions = {topic["topic"]: len(topic["partitions"]) for topic in described}
     assert partitions == {topics.posts: 2, topics.verdicts: 4, topics.dead_letters: 4}
-    config = {name: value for name, value, *_ in response.resources[0][-1]}
-    assert config["retention.ms"] == DEAD_LETTER_CONFIG["retention.ms"]
+
+
+async def test_topics_with_content_expire_whatever_the_brokers_default(kafka, kafka_settings):
+    role = Role(("posts", "labels"), ("verdicts", "evidence", "dead_letters"))
+    await ensure_topics(kafka_settings, role)
+    set_on_topic = 1
+    async with kafka.admin() as admin:
+        for use in role.reads + role.writes:
+            topic = ConfigResource(ConfigResourceType.TOPIC, getattr(kafka_settings.topics, use))
+            [response] = await admin.describe_configs([topic])
+            config = {name: rest for name, *rest in response.resources[0][-1]}
+            milliseconds, _, source, *_ = config["retention.ms"]
+            assert int(milliseconds) > 0
+            assert source == set_on_topic
+
+
+async def test_each_of_several_topics_is_committed_by_itself(kafka):
+    settings = kafka.fresh_settings(partitions=1)
+    topics, role = settings.topics, Role(("labels", "verdicts"), ("releases",))
+    async with KafkaStream(settings, role) as stream:
+        [sent] = await kafka.produce(topics.labels, [b"stalled"])
+        await kafka.produce(topics.verdicts, numbered(5))
+        records = await read_exactly(stream, 6)
+        await stream.settle([Outcome(r, []) for r in records if r.topic == topics.verdicts])
+        await stream.publish([Message("releases", None, b"unasked")])
+
+    async with KafkaStream(settings, role) as stream:
+        [again] = await read_exactly(stream, 1)
+        assert await waits(stream.read(1))
+    assert (again.value, again.timestamp) == (b"stalled", sent.timestamp)
+    assert await values(kafka, topics.releases) == [b"unasked"]
 
 
 async def test_topics_that_may_not_be_created_are_waited_for(kafka_settings, monkeypatch):
@@ -276,7 +304,8 @@ async def test_topics_that_may_not_be_created_are_waited_for(kafka_settings, mon
     with capture_logs() as logs:
         async with KafkaStream(kafka_settings) as stream:
             assert await waits(stream.read(1))
-    assert {entry["topic"] for entry in logs} == set(kafka_settings.topics.model_dump().values())
+    topics = kafka_settings.topics
+    assert {log["topic"] for log in logs} == {topics.posts, topics.verdicts, topics.dead_letters}
 
 
 async def test_an_impossible_topic_name_is_named(kafka_settings):

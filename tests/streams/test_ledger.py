@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from feedsieve.streams.base import Record
 from feedsieve.streams.ledger import Ledger
 
-arrivals = st.tuples(st.just("arrive"), st.integers(0, 2), st.integers(1, 5))
+PARTITIONS = [("verdicts", 0), ("verdicts", 1), ("labels", 0)]
+arrivals = st.tuples(st.just("arrive"), st.sampled_from(PARTITIONS), st.integers(1, 5))
 settlements = st.tuples(st.just("settle"), st.integers(0, 1000))
 
 
@@ -14,9 +15,9 @@ def test_positions_pass_every_settled_prefix_and_nothing_else(steps):
     ledger, partitions, unsettled = Ledger(), {}, []
     for step in steps:
         match step:
-            case "arrive", number, gap:
-                records = partitions.setdefault(number, [])
-                record = Record(b"", "posts", number, (records[-1].offset if records else -1) + gap)
+            case "arrive", name, gap:
+                records = partitions.setdefault(name, [])
+                record = Record(b"", *name, (records[-1].offset if records else -1) + gap)
                 records.append(record)
                 unsettled.append(record)
                 ledger.add([record])
@@ -24,9 +25,9 @@ def test_positions_pass_every_settled_prefix_and_nothing_else(steps):
                 ledger.settle(unsettled.pop(choice % len(unsettled)))
 
         held, positions = 0, {}
-        for number, records in partitions.items():
+        for name, records in partitions.items():
             waiting = [index for index, record in enumerate(records) if record in unsettled]
-            positions[number] = records[waiting[0]].offset if waiting else records[-1].offset + 1
+            positions[name] = records[waiting[0]].offset if waiting else records[-1].offset + 1
             held += len(records) - waiting[0] if waiting else 0
         assert (ledger.positions, ledger.held) == (positions, held)
 
@@ -43,4 +44,4 @@ def test_a_copy_from_before_a_rebalance_does_not_settle_its_redelivery():
     ledger.settle(old)
     assert old not in ledger
     assert new in ledger
-    assert ledger.positions == {0: 7}
+    assert ledger.positions == {("posts", 0): 7}
