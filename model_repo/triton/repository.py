@@ -49,7 +49,7 @@ def export(folder: Path, settings: Settings, trunk_backend: Backend = "python") 
         parameters = {
             "prepare": {},
             "patch": {
-                "home": settings.home.absolute(),
+                "registry": registry.location,
                 "model": settings.model,
                 "trunks": trunks.id,
             },

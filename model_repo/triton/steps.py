@@ -101,9 +101,8 @@ class Patch(_Step):
     name = "patch"
 
     def load(self, folder: Path, parameters: dict[str, str]) -> None:
-        home = Path(os.environ.get("FEEDSIEVE_HOME") or parameters["home"])
         self._follower = Follower(
-            Registry(home / "registry", parameters["model"]),
+            Registry(_registry_location(parameters["registry"]), parameters["model"]),
             parameters["trunks"],
             Tokenizer(folder / parameters["pretrained"]),
         )
@@ -126,6 +125,12 @@ class Patch(_Step):
 
     def finalize(self) -> None:
         self._follower.close()
+
+
+def _registry_location(exported: str) -> str | Path:
+    """A server in a container may see the registry elsewhere than the export did."""
+    home = os.environ.get("FEEDSIEVE_HOME")
+    return os.environ.get("FEEDSIEVE_REGISTRY") or (Path(home, "registry") if home else exported)
 
 
 def _trunk_arguments(folder: Path, parameters: dict[str, str]) -> tuple[bytes, Path, str, int]:
