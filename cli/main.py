@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from . import models, scoring, triton
+from . import models, releases, scoring, triton
 from .options import Flags
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -17,6 +17,7 @@ app.command()(scoring.score)
 app.command()(scoring.worker)
 app.command()(models.train)
 app.command()(models.evaluate)
+app.add_typer(releases.app, name="releases")
 app.add_typer(triton.app, name="triton")
 
 

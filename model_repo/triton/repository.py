@@ -46,7 +46,7 @@ def export(folder: Path, settings: Settings, trunk_backend: Backend = "python") 
         graph = graphs.get(name)
         pretrained = graph.pretrained if graph else trunks.tokenizer
         backend = trunk_backend if graph else "python"
-        parameters = {
+        parameters: dict[str, Any] = {
             "prepare": {},
             "patch": {
                 "registry": registry.location,
