@@ -1,6 +1,6 @@
 """What the example store hands to the learning loop."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -61,3 +61,17 @@ class Traffic(NamedTuple):
     """Whether a high score would send it to review, as it would not in an unvalidated language."""
     seconds: float
     """From the first one's `scored_at` to the last one's."""
+
+
+class Summary(NamedTuple):
+    """What became of the labels. A post counts once, by the decision that stands."""
+
+    usable: int
+    waiting: int
+    """For evidence."""
+    withdrawn: int
+    """Unsure or retracted."""
+    erased: int
+    """Their post was deleted."""
+    unmapped: Mapping[str, int]
+    """Labels whose value has no meaning, by value."""
