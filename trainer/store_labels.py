@@ -158,7 +158,7 @@ def _add_example(
         is_fake,
         label.labeller,
         (verdict and verdict.language) or content.language,
-        min(label.labelled_at, label.arrived_at),
+        max(0, min(label.labelled_at, label.arrived_at)),
         received.get((content.text, domain, is_fake)) or _next_receipt(db, now),
         verdict and verdict.score,
         verdict is not None and verdict.patch not in ("", domain),

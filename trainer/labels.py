@@ -1,0 +1,77 @@
+"""Importing a file of labels, into the store or onto the labels topic."""
+
+import asyncio
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from ..schemas.errors import FeedsieveError
+from ..schemas.events import Label
+from ..schemas.settings import Settings
+from ..streams.base import Message, Role
+from ..streams.broker import ensure_topics
+from ..streams.publisher import Publisher
+from ..workers.addresses import has_scheme
+from .labels_file import LabelFile, read_labels
+from .labels_images import carried_images
+from .labels_joining import fold, meanings
+from .store import Store
+from .stored import Summary
+
+_LABELS_AT_ONCE = 1000
+# Below what a broker accepts by default.
+_MAX_MESSAGE_BYTES = 900 << 10
+
+
+class Imported(NamedTuple):
+    taken: int
+    blank: int
+    """Rows with no label."""
+    unmapped: Counter[str]
+    stored: Summary | None
+    """Where the file's posts now stand. Unknown for labels that went to the topic."""
+
+
+def import_labels(
+    path: Path, settings: Settings, store: Store, domain: str | None = None
+) -> Imported:
+    """Nothing is stored if any line is bad. `domain` overrides each row's."""
+    file = read_labels(path, domain)
+    labels = list(file.labels.values())
+    for start in range(0, len(labels), _LABELS_AT_ONCE):
+        batch = labels[start : start + _LABELS_AT_ONCE]
+        store.add(labels=batch, images=asyncio.run(carried_images(batch, settings, path.parent)))
+    summary = store.summary(label.post_id for label in labels)
+    return Imported(len(labels), file.blank, _unmapped(file, settings), summary)
+
+
+async def publish_labels(path: Path, settings: Settings) -> Imported:
+    """Nothing is sent if any line is bad."""
+    file = read_labels(path)
+    unmapped = _unmapped(file, settings)
+    messages = [_message(label, f"{path}, line {line}") for line, label in file.labels.items()]
+    await ensure_topics(settings.kafka, Role(reads=(), writes=("labels",)))
+    publisher = Publisher(settings.kafka)
+    try:
+        await publisher.publish(messages)
+    finally:
+        await publisher.close()
+    return Imported(len(messages), file.blank, unmapped, None)
+
+
+def _message(label: Label, where: str) -> Message:
+    value = label.model_dump_json(exclude_none=True).encode()
+    if len(value) > _MAX_MESSAGE_BYTES:
+        raise FeedsieveError(f"{where}: the post is too large for Kafka: shorten its text")
+    if label.post and not all(map(has_scheme, label.post.images or ())):
+        raise FeedsieveError(
+            f"{where}: an image file cannot go through Kafka: give its web address, "
+            "or import on the trainer's machine with no broker set"
+        )
+    return Message("labels", str(label.post_id).encode(), value)
+
+
+def _unmapped(file: LabelFile, settings: Settings) -> Counter[str]:
+    known = meanings(settings.labels)
+    values = (fold(label.label) for label in file.labels.values())
+    return Counter(value for value in values if value not in known)
