@@ -8,15 +8,19 @@ from typing import Annotated
 
 import typer
 
-from . import models, releases, scoring, triton
+from . import demo, labels, models, releases, scoring, trainer, triton
 from .options import Flags
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(scoring.demo)
+app.command()(demo.demo)
 app.command()(scoring.score)
 app.command()(scoring.worker)
+app.command()(trainer.trainer)
 app.command()(models.train)
+app.command()(models.adapt)
 app.command()(models.evaluate)
+app.command()(labels.erase)
+app.add_typer(labels.app, name="labels")
 app.add_typer(releases.app, name="releases")
 app.add_typer(triton.app, name="triton")
 

@@ -43,6 +43,21 @@ def train(
         print(f"Release {train.train(plan, settings)} is deployed in {settings.home}")
 
 
+def adapt(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="Labelled posts, as JSON Lines or CSV.")],
+    domain: Annotated[str | None, typer.Option(help="The domain of them all.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each decision as JSON.")] = False,
+) -> None:
+    """Fit a patch for each domain in the file, and promote those that pass the gate."""
+    settings = settings_for(context)
+    from ..trainer import adapt
+    from .tables import in_words
+
+    for decision in adapt.adapt(file, settings, domain):
+        print(decision.model_dump_json() if as_json else in_words(decision), flush=True)
+
+
 def evaluate(
     context: typer.Context,
     files: Files,

@@ -34,6 +34,10 @@ def settings_for(context: typer.Context, flags: dict[str, object] | None = None)
         level = nested
         for section in sections:
             level = level.setdefault(section, {})
+            if not isinstance(level, dict):
+                raise typer.BadParameter(
+                    f"{section} is a section, not a setting", param_hint="--set"
+                )
         level[name] = value
     settings = load_settings(**nested)
     configure_logs(settings.log_level)

@@ -11,24 +11,9 @@ import typer
 
 from .options import settings_for
 
-SAMPLES = Path(__file__).with_name("samples") / "posts.jsonl"
-
 TritonUrl = Annotated[
     str | None, typer.Option("--triton", metavar="HOST:PORT", help="Score on this Triton server.")
 ]
-
-
-def demo(context: typer.Context) -> None:
-    """Score the bundled sample posts, and show what a moderator would see."""
-    import uvloop
-
-    from ..workers.service import score_file
-    from .tables import show_verdicts
-
-    settings, lines = settings_for(context), list[bytes]()
-    with SAMPLES.open("rb") as source:
-        uvloop.run(score_file(source, SAMPLES, lines.append, lines.append, settings))
-    show_verdicts(SAMPLES, b"".join(lines).splitlines())
 
 
 def score(

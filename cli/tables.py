@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..schemas.events import Post, Verdict
+from ..schemas.events import Decision, Post, Verdict
 
 if TYPE_CHECKING:
     from ..trainer.evaluation import Metrics, Report
@@ -64,6 +64,18 @@ def show_report(report: "Report") -> None:
         figures = map(_figure, (m.accuracy, m.macro_f1, m.auc, m.ece, *shares))
         table.add_row(Text(name), str(m.n), *figures)
     Console().print(table)
+
+
+def in_words(decision: Decision) -> str:
+    done = {
+        "promote": f"promoted release {decision.release}",
+        "propose": f"proposed release {decision.candidate} for `feedsieve releases approve`",
+        "refuse": "not promoted",
+        "rollback": f"rolled back to release {decision.release}",
+    }.get(decision.action, decision.action)
+    wanted = " and ".join(f"{count} more {label}" for label, count in decision.wanted.items())
+    advice = f". About {wanted} labels would help" if wanted else ""
+    return f"{decision.domain or 'all domains'}: {done}: {decision.reason}{advice}."
 
 
 def _urgency(pair: tuple[Post, Verdict]) -> tuple[bool, float]:

@@ -1,6 +1,7 @@
 """The scorer that runs the model in this process."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -14,7 +15,7 @@ from .head import Head
 from .pretrained import locate
 from .probe import probe_items, probe_picture, verify
 from .registry import Registry
-from .release import Graph, Trunks
+from .release import Graph, Release, Trunks
 from .scorer import Item, Score, image_matrix
 from .tokens import Tokenizer
 from .trunks import ImageTrunk, TextTrunk
@@ -42,6 +43,10 @@ class LoadedTrunks:
         items = probe_items(self.image(probe_picture()[None])[0])
         return [answer.score for answer in self.score(head, items)]
 
+    def with_probe_scores(self, head: Head) -> Release:
+        known = [None if math.isnan(answer) else answer for answer in self.probe(head)]
+        return head.release.model_copy(update={"probe_scores": known})
+
 
 class EmbeddedScorer:
     def __init__(self, settings: Settings) -> None:
@@ -55,6 +60,10 @@ class EmbeddedScorer:
 
     async def __aexit__(self, *_: object) -> None:
         self._follower.close()
+
+    def refresh(self) -> None:
+        """Take up the pointer's release now, and not within a second."""
+        self._follower.refresh()
 
     async def encode(self, pictures: Sequence[Pixels]) -> Sequence[Floats]:
         return list(await asyncio.to_thread(self._trunks.image, np.stack(pictures)))

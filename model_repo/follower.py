@@ -21,9 +21,16 @@ class Follower:
         self._trunks = trunks
         self._tokenizer = tokenizer
         self.head = self._load(registry.current(trunks))
+        self._refreshing = threading.Lock()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="follower", daemon=True)
         self._thread.start()
+
+    def refresh(self) -> None:
+        with self._refreshing:
+            if (release_id := self._registry.current(self._trunks)) != self.head.release_id:
+                self.head = self._load(release_id)
+                log.info("serving a new release", release=release_id)
 
     def close(self) -> None:
         self._stopped.set()
@@ -36,9 +43,7 @@ class Follower:
         reported = None
         while not self._stopped.wait(POLL_SECONDS):
             try:
-                if (release_id := self._registry.current(self._trunks)) != self.head.release_id:
-                    self.head = self._load(release_id)
-                    log.info("serving a new release", release=release_id)
+                self.refresh()
             except Exception as error:
                 if reported != (reported := str(error)):
                     log.error("keeping the last good release", cause=reported)

@@ -31,6 +31,7 @@ class Head:
         self._names = list(release.domains)
         self._numbers = {name: number for number, name in enumerate(self._names)}
         self._domains = list(release.domains.values())
+        self._languages = [" ".join(release.languages + d.languages) for d in self._domains]
         self._patches = [registry.tensors(domain.patch) for domain in self._domains]
         self._gram_weights = np.stack([patch.pop("gram_weights") for patch in self._patches])
         self._sees_images = np.array([bool(patch["sees_images"]) for patch in self._patches])
@@ -69,7 +70,7 @@ class Head:
         )
         phrases, weights = strongest_phrases(self._tokenizer, tokens, effects)
 
-        chosen, languages = patches.tolist(), " ".join(self.release.languages)
+        chosen = patches.tolist()
         return list(
             map(
                 Score,
@@ -80,7 +81,7 @@ class Head:
                 truncated.tolist(),
                 [self._names[number] for number in chosen],
                 [self.release_id] * len(chosen),
-                [languages] * len(chosen),
+                [self._languages[number] for number in chosen],
                 phrases,
                 weights.tolist(),
             )

@@ -57,11 +57,15 @@ class Calibration(_Frozen):
 class Scoring(_Frozen):
     patch: Blob
     calibration: Calibration
+    threshold: float = Field(ge=0, le=1)
+
+    def scores_as(self, other: "Scoring") -> bool:
+        return (self.patch, self.calibration) == (other.patch, other.calibration)
 
 
 class Domain(Scoring):
-    threshold: float = Field(ge=0, le=1)
     audit_rate: float = Field(ge=0, le=1)
+    false_alarms: float = Field(0.1, description="Real posts to review, where no budget is set.")
     base: Blob = Field(description="The patch before any moderator's label, where fits start.")
     reference: Blob | None = Field(None, description="Features of some of its training posts.")
     labels_until: datetime | None = Field(None, description="It saw no label that came later.")

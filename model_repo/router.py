@@ -1,28 +1,40 @@
 """Finds the domain of a post that names none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from .arrays import Floats
 from .grams import Grams
+from .trunks import TEXT_WIDTH
 
 
 @dataclass(frozen=True)
 class Router:
-    """A linear model on the trunk's features and the n-grams, with a row for each domain."""
+    """A linear model on the trunk's features and the n-grams, with a row for each domain.
+
+    A domain that was learnt from labels comes after those, and has a claim instead: it takes the
+    posts on which that is positive, and leaves the routing of all others as it was.
+    """
 
     text_weights: Floats
     gram_weights: Floats
     bias: Floats
+    claim_weights: Floats = field(default_factory=lambda: np.zeros((0, TEXT_WIDTH), np.float32))
+    claim_bias: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
 
     def votes(self, text: Floats, grams: Grams) -> Floats:
+        from_grams = [
+            np.bincount(grams.rows, grams.values * weights.take(grams.buckets), len(text))
+            for weights in self.gram_weights
+        ]
+        return self.tally(text, np.transpose(from_grams))
+
+    def tally(self, text: Floats, from_grams: Floats) -> Floats:
         # einsum stays on this thread, where a matrix product would wake a pool that spins.
-        votes: Floats = np.einsum("pf,df->pd", text, self.text_weights) + self.bias
-        for domain, weights in enumerate(self.gram_weights):
-            effects = grams.values * weights.take(grams.buckets)
-            votes[:, domain] += np.bincount(grams.rows, effects, len(text))
-        return votes
+        votes = np.einsum("pf,df->pd", text, self.text_weights) + from_grams + self.bias
+        claims = np.einsum("pf,df->pd", text, self.claim_weights) + self.claim_bias
+        return np.hstack([votes, claims + votes.max(axis=1, keepdims=True)])
 
     def tensors(self) -> dict[str, Floats]:
         return vars(self) | {"gram_weights": self.gram_weights.astype(np.float16)}

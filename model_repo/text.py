@@ -11,16 +11,20 @@ _INVISIBLE = re.compile(
     "\U0001d173-\U0001d17a\U000e0000-\U000e0fff]+"
 )
 # Links and names say which platform a post is from, and a model would learn that instead.
-_LINK = re.compile(r"https?://[!-~]*", re.IGNORECASE)
+_LINK = re.compile(r"[hH][tT][tT][pP][sS]?://[!-~]*")
 _MENTION = re.compile(r"@(?<![\w@]@)\w+(?:[.@-]\w+)*", re.ASCII)
 
 
 def clean(text: str) -> tuple[str, bool]:
     """Return the plain form of a text, and whether its end had to be cut off."""
-    visible = _INVISIBLE.sub("", text).strip()
-    plain = unicodedata.normalize("NFKC", visible[:MAX_CHARACTERS])
-    if "://" in plain:
-        plain = _LINK.sub(" ", plain)
+    # Whatever shows nothing goes before the cut, or it could push the words past it.
+    visible = _squeezed(_LINK.sub(" ", _INVISIBLE.sub("", text)))
+    plain = visible[:MAX_CHARACTERS]
+    if not plain.isascii():
+        plain = _squeezed(_LINK.sub(" ", unicodedata.normalize("NFKC", plain)))
     plain = _MENTION.sub("@user", plain)
-    plain = "\n".join(filter(None, map(str.strip, plain.splitlines())))
     return plain[:MAX_CHARACTERS], max(len(visible), len(plain)) > MAX_CHARACTERS
+
+
+def _squeezed(text: str) -> str:
+    return "\n".join(filter(None, (" ".join(line.split()) for line in text.splitlines())))

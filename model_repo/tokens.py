@@ -71,7 +71,7 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str]) -> tuple[Tokens, Flags]:
         """Tokenise cleaned texts, and say which were too long to keep whole."""
-        marked = [text and text.replace("\n", "¶ ") + "¶" for text in texts]
+        marked = [text and _calmed(text).replace("\n", "¶ ") + "¶" for text in texts]
         encoded = self._pieces.encode(marked, out_type="numpy", num_threads=1)
         lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
         pieces = np.concatenate([ids[:MAX_TOKENS] for ids in encoded])
@@ -92,3 +92,8 @@ class Tokenizer:
         han_or_kana = (initial >= 0x3000) & (initial < 0xA000)
         begins: Flags = (initial == ord("▁")) | thai_or_lao | han_or_kana
         return begins
+
+
+def _calmed(text: str) -> str:
+    """A text all in capitals would fall apart into subwords that the model has hardly seen."""
+    return text.capitalize() if text.replace("@user", "").isupper() else text

@@ -32,6 +32,7 @@ Reason = Literal[
     "above_threshold",
     "audit",
     "image_missing",
+    "images_not_weighed",
     "frames_left_out",
     "text_truncated",
     "unvalidated_language",
@@ -70,8 +71,8 @@ class Post(BaseModel):
     )
     domain: DomainName | None = Field(None, description="Topic. If absent, it is routed.")
     language: str | None = Field(None, max_length=64, description="A BCP 47 tag such as en-GB.")
-    created_at: str | float | None = Field(None, description="Never affects the score.")
-    op: Literal["create", "update", "delete", "takedown"] = "create"
+    created_at: Any = Field(None, description="Never affects the score.")
+    op: Literal["create", "update", "delete", "takedown"] | None = "create"
 
 
 def _folded(value: object) -> object:

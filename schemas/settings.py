@@ -7,10 +7,18 @@ import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
@@ -47,6 +55,12 @@ class Topics(_Section):
     evidence: str = Field("feedsieve.evidence", description="Topic for what the model saw")
     labels: str = Field("feedsieve.labels", description="Topic to read labels from")
     releases: str = Field("feedsieve.releases", description="Topic for the trainer's decisions")
+
+    @model_validator(mode="after")
+    def _all_differ(self) -> Self:
+        if len({topic for _, topic in self}) < len(Topics.model_fields):
+            raise ValueError("each topic needs a name of its own")
+        return self
 
 
 class KafkaSettings(_Section):
@@ -151,7 +165,7 @@ class Settings(BaseSettings):
     )
     model: Literal["mtgpd"] = Field("mtgpd", description="The model to serve")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` prefers CUDA")
-    threads: int = Field(0, ge=0, description="Threads for one model call; 0 is one for each core")
+    threads: int = Field(0, ge=0, le=1024, description="Threads for a model call; 0 is one a core")
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="Log level")
     kafka: KafkaSettings = KafkaSettings()
     triton: TritonSettings = TritonSettings()
@@ -163,6 +177,13 @@ class Settings(BaseSettings):
     store: StoreSettings = StoreSettings()
     budget: BudgetSettings = BudgetSettings()
     trainer: TrainerSettings = TrainerSettings()
+
+    @field_validator("home", "cache")
+    @classmethod
+    def _is_no_file(cls, folder: Path) -> Path:
+        if folder.is_file():
+            raise ValueError(f"{folder} is a file, not a folder")
+        return folder.expanduser()
 
     @classmethod
     def settings_customise_sources(

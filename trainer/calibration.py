@@ -8,26 +8,34 @@ from ..model_repo.arrays import Flags, Floats
 from ..model_repo.release import Calibration
 
 
-def calibrate(logits: Floats, is_fake: Flags, weight: Floats) -> Calibration:
-    """Platt scaling, drawn toward no change so that a few dozen labels cannot swing it."""
+def calibrate(
+    logits: Floats, is_fake: Flags, weight: Floats, room: tuple[float, float] = (0.5, 0.3)
+) -> Calibration:
+    """Platt scaling, drawn toward no change so that a few dozen labels cannot swing it.
+
+    `room` is the spread of the priors on the logarithm of the scale, and on the shift.
+    """
 
     def unpack(guess: Floats) -> Calibration:
         return Calibration(scale=np.exp(guess[0]), shift=guess[1])
 
     def cost(guess: Floats) -> float:
-        prior = np.sum((guess / [0.5, 0.3]) ** 2) / 2
-        return float(weight @ log_losses(logits, is_fake, unpack(guess)) + prior)
+        prior = np.sum((guess / room) ** 2) / 2
+        return float(weight @ log_losses(log_odds(logits, unpack(guess)), is_fake) + prior)
 
     return unpack(minimize(cost, np.zeros(2)).x)
 
 
-def log_losses(logits: Floats, is_fake: Flags, calibration: Calibration) -> Floats:
-    log_odds = calibration.scale * logits.astype(float) + calibration.shift
-    return np.asarray(-log_expit(np.where(is_fake, log_odds, -log_odds)))
+def log_odds(logits: Floats, calibration: Calibration) -> Floats:
+    return calibration.scale * logits.astype(float) + calibration.shift
+
+
+def log_losses(odds: Floats, is_fake: Flags) -> Floats:
+    return np.asarray(-log_expit(np.where(is_fake, odds, -odds)))
 
 
 def probabilities(logits: Floats, calibration: Calibration) -> Floats:
-    return np.asarray(expit(calibration.scale * logits.astype(float) + calibration.shift))
+    return np.asarray(expit(log_odds(logits, calibration)))
 
 
 def review_threshold(scores: Floats, is_fake: Flags, weight: Floats, false_alarms: float) -> float:

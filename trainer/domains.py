@@ -1,6 +1,7 @@
 """Two linear models of a post's domain: the router, and the paper's domain classifier."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,24 +42,22 @@ def fit_router(features: Features, domains: Ints, count: int) -> Router:
 
 def votes(router: Router, features: Features) -> Floats:
     """`Router.votes`, for stored features."""
-    from_grams = features.grams @ router.gram_weights.T
-    return np.asarray(features.text @ router.text_weights.T + from_grams + router.bias)
+    return router.tally(features.text, features.grams @ router.gram_weights.T)
 
 
-def fit_domain_classifier(
-    parent: Patch, features: Features, domains: Ints, count: int
-) -> DomainClassifier:
-    """As in the paper, it learns from real posts, and reads the adapted representation."""
-    rows = features.has_text & ~features.is_fake
-    real = features[rows]
+def fit_domain_classifier(parent: Patch, texts: Sequence[Floats]) -> DomainClassifier:
+    """From each domain's trunk features, as the parent patch adapts them."""
+    text = torch.from_numpy(np.concatenate(texts))
+    present = torch.ones(len(text), dtype=torch.bool)
     with torch.no_grad():
-        adapted = parent(*real.tensors(), torch.zeros(len(real))).text.numpy()
-    return domain_classifier(adapted, domains[rows], real.weight, count)
+        adapted = parent(text, None, present, ~present, torch.zeros(len(text))).text.numpy()
+    return domain_classifier(
+        adapted, np.repeat(range(len(texts)), list(map(len, texts))), len(texts)
+    )
 
 
-def domain_classifier(
-    adapted: Floats, domains: Ints, weight: Floats, count: int
-) -> DomainClassifier:
+def domain_classifier(adapted: Floats, domains: Ints, count: int) -> DomainClassifier:
+    weight = np.ones(len(domains))
     weights, bias = map(torch.from_numpy, _linear(adapted, domains, weight, count, 0.01))
     classifier = DomainClassifier(adapted.shape[1], count)
     classifier.load_state_dict({"weight": weights, "bias": bias})

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+import safetensors.numpy
 import scipy.sparse
 import torch
 from torch import Tensor
@@ -13,7 +15,7 @@ from ..model_repo.arrays import Flags, Floats, Ints
 from ..model_repo.embedded import LoadedTrunks
 from ..model_repo.grams import BUCKETS, weigh_grams
 from ..model_repo.scorer import image_matrix
-from ..model_repo.tokens import Tokenizer
+from ..model_repo.tokens import Tokenizer, Tokens
 from .corpus import Example
 from .progress import track
 from .splits import weights
@@ -38,14 +40,44 @@ class Features:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def __add__(self, other: Self) -> Self:
-        pairs = ((getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
-        return type(self)(
-            *(
-                scipy.sparse.vstack(pair, "csr")
-                if scipy.sparse.issparse(pair[0])
-                else np.concatenate(pair)
-                for pair in pairs
+        return self.join([self, other])
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        columns = {f.name: [getattr(part, f.name) for part in parts] for f in fields(cls)}
+        grams = scipy.sparse.vstack(columns.pop("grams"), "csr")
+        return cls(grams=grams, **{name: np.concatenate(parts) for name, parts in columns.items()})
+
+    @classmethod
+    def unlabelled(cls, text: Floats, image: Floats, grams: Any) -> Self:
+        count, has_text = len(text), np.diff(grams.indptr) > 0
+        return cls(text, image, grams, has_text, np.zeros(count, bool), np.ones(count, np.float32))
+
+    def to_blobs(self) -> list[bytes]:
+        """One for each example, without its label."""
+        return [
+            safetensors.numpy.save(
+                {
+                    "text": text,
+                    "image": image if image.any() else image[:0],
+                    "buckets": self.grams.indices[start:end].astype(np.int32),
+                    "values": self.grams.data[start:end],
+                }
             )
+            for text, image, (start, end) in zip(
+                self.text, self.image, pairwise(self.grams.indptr), strict=True
+            )
+        ]
+
+    @classmethod
+    def from_blobs(cls, blobs: Sequence[bytes]) -> Self:
+        rows = list(map(safetensors.numpy.load, blobs))
+        values, buckets = (np.concatenate([row[n] for row in rows]) for n in ("values", "buckets"))
+        starts = np.cumsum([0, *(len(row["values"]) for row in rows)])
+        return cls.unlabelled(
+            np.stack([row["text"] for row in rows]),
+            image_matrix([row["image"] if len(row["image"]) else None for row in rows]),
+            scipy.sparse.csr_array((values, buckets, starts), (len(rows), BUCKETS)),
         )
 
     @property
@@ -63,18 +95,21 @@ class Features:
 
 
 def extract(examples: Sequence[Example], trunks: LoadedTrunks, idf: Floats) -> Features:
-    text, grams = [], []
-    for start in track(range(0, len(examples), _CHUNK), "Running the text trunk"):
-        texts = [example.text for example in examples[start : start + _CHUNK]]
-        text.append(trunks.text(trunks.tokenizer.encode(texts)[0])[0])
-        grams.append(_gram_matrix(texts, trunks.tokenizer, idf))
-    return Features(
-        text=np.concatenate(text),
-        image=image_matrix([example.image for example in examples]),
-        grams=scipy.sparse.vstack(grams, "csr"),
-        has_text=np.array([bool(example.text) for example in examples]),
-        is_fake=np.array([example.is_fake for example in examples]),
-        weight=weights(examples),
+    chunks = (examples[start : start + _CHUNK] for start in range(0, len(examples), _CHUNK))
+    parts = [
+        run_trunk([e.text for e in chunk], [e.image for e in chunk], trunks, idf)
+        for chunk in track(list(chunks), "Running the text trunk")
+    ]
+    is_fake = np.array([example.is_fake for example in examples])
+    return replace(Features.join(parts), is_fake=is_fake, weight=weights(examples))
+
+
+def run_trunk(
+    texts: Sequence[str], images: Sequence[Floats | None], trunks: LoadedTrunks, idf: Floats
+) -> Features:
+    tokens, _ = trunks.tokenizer.encode(texts)
+    return Features.unlabelled(
+        trunks.text(tokens)[0], image_matrix(images), _gram_matrix(tokens, idf)
     )
 
 
@@ -82,13 +117,12 @@ def fit_idf(examples: Sequence[Example], tokenizer: Tokenizer) -> Floats:
     texts = sorted({example.text for example in examples})
     posts_with = np.zeros(BUCKETS)
     for start in range(0, len(texts), _CHUNK):
-        matrix = _gram_matrix(texts[start : start + _CHUNK], tokenizer, np.ones(BUCKETS))
+        matrix = _gram_matrix(tokenizer.encode(texts[start : start + _CHUNK])[0], np.ones(BUCKETS))
         posts_with += np.bincount(matrix.indices, minlength=BUCKETS)
     return (1 + np.log((1 + len(texts)) / (1 + posts_with))).astype(np.float16)
 
 
-def _gram_matrix(texts: Sequence[str], tokenizer: Tokenizer, idf: Floats) -> Any:
-    grams = weigh_grams(tokenizer.encode(texts)[0], idf)
-    return scipy.sparse.csr_array(
-        (grams.values, (grams.rows, grams.buckets)), (len(texts), BUCKETS)
-    )
+def _gram_matrix(tokens: Tokens, idf: Floats) -> Any:
+    grams = weigh_grams(tokens, idf)
+    entries = grams.values, (grams.rows, grams.buckets)
+    return scipy.sparse.csr_array(entries, (len(tokens), BUCKETS))

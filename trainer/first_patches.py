@@ -12,14 +12,14 @@ from ..model_repo.networks.default import Patch
 from ..model_repo.networks.export import patch_tensors
 from ..model_repo.registry import Registry
 from ..model_repo.release import Calibration, Domain
-from .calibration import calibrate, log_losses, probabilities, review_threshold
+from .budget import AUDIT_RATE
+from .calibration import calibrate, log_losses, log_odds, probabilities, review_threshold
 from .domains import fit_domain_classifier, fit_router, votes
 from .features import Features
 from .fitting import Freedom, blank, fit_patch, predict
 from .plan import Plan
 from .progress import track
 
-AUDIT_RATE = 0.001
 # The share of fakes that is assumed among ordinary posts, where nobody has counted them.
 BACKGROUND_PREVALENCE = 0.01
 _REFERENCE_POSTS = 300
@@ -38,9 +38,10 @@ class FirstPatches:
         self._held_out = held_out
         self._plan = plan
         self._anchor = blank(parent)
-        known = features[~held_out], domains[~held_out], domains.max() + 1
-        self._classifier = fit_domain_classifier(parent, *known)
-        self.router = fit_router(*known)
+        count, real = domains.max() + 1, ~held_out & ~features.is_fake & features.has_text
+        texts = [features.text[real & (domains == number)] for number in range(count)]
+        self._classifier = fit_domain_classifier(parent, texts)
+        self.router = fit_router(features[~held_out], domains[~held_out], count)
         for number in np.setdiff1d(domains, domains[features.is_fake]):
             self._keep_background(number)
 
@@ -64,7 +65,7 @@ class FirstPatches:
         def trial(freedom: Freedom) -> tuple[float, Freedom, Floats, Calibration]:
             logits = predict(fit(training, freedom), validation)
             calibration = calibrate(logits, validation.is_fake, validation.weight)
-            losses = log_losses(logits, validation.is_fake, calibration)
+            losses = log_losses(log_odds(logits, calibration), validation.is_fake)
             return float(validation.weight @ losses), freedom, logits, calibration
 
         _, freedom, logits, calibration = min(map(trial, track(_FREEDOMS, f"Fitting {name}")))
@@ -93,6 +94,7 @@ class FirstPatches:
             calibration=calibration,
             threshold=threshold,
             audit_rate=AUDIT_RATE,
+            false_alarms=false_alarms,
         )
 
     def _keep_background(self, number: int) -> None:

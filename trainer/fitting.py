@@ -16,6 +16,7 @@ from ..model_repo.trunks import IMAGE_WIDTH, TEXT_WIDTH
 from .features import Features
 
 MIN_IMAGES = 20
+BIAS_SPREAD = 2.0
 _ITERATIONS = 40
 
 
@@ -41,6 +42,15 @@ def blank(parent: Patch) -> Patch:
     for silent in (fusion.image_dense.weight, fusion.output.bias, patch.gram_weights):
         silent.zero_()
     patch.sees_images.zero_()
+    return patch
+
+
+def faded(parent: Patch, trust: float) -> Patch:
+    """A patch that says about `trust` times what the parent does."""
+    patch = blank(parent)
+    for ours, theirs in zip(patch.state_dict().values(), parent.state_dict().values(), strict=True):
+        ours.lerp_(theirs, trust)
+    patch.sees_images.ceil_()
     return patch
 
 
@@ -98,7 +108,7 @@ def _spread(name: str, freedom: Freedom) -> float:
         "grams": freedom.grams,
         "fusion.text_dense.weight": freedom.dense / math.sqrt(TEXT_WIDTH),
         "fusion.image_dense.weight": freedom.dense / math.sqrt(IMAGE_WIDTH),
-        "fusion.output.bias": 1.0,
+        "fusion.output.bias": BIAS_SPREAD,
     }.get(name, 0.01)
 
 

@@ -67,7 +67,7 @@ def run(plan: Plan, settings: Settings) -> Iterator[tuple[str, float]]:
     real = [example for example in training if not example.is_fake]
     adapted = torch.cat([fused.text for fused in infer(source, read, real)]).numpy()
     domains = np.array([names.index(example.domain) for example in real])
-    classifier = domain_classifier(adapted, domains, np.ones(len(real)), len(names))
+    classifier = domain_classifier(adapted, domains, len(names))
 
     def aligned_loss(domain: int, fused: Fused, is_fake: Tensor) -> Tensor:
         return transfer_loss(fused.logit, is_fake, classifier(fused.text), domain).mean()

@@ -1,6 +1,5 @@
 """Training new trunks and their first release."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -57,9 +56,7 @@ def train(plan: Plan, settings: Settings) -> str:
         image_domain=names[np.bincount(domains, features.has_image).argmax()],
         languages=_validated_languages(validation),
     )
-    answers = loaded.probe(Head("", release, registry, loaded.tokenizer))
-    known = [None if math.isnan(answer) else answer for answer in answers]
-    return registry.deploy(release.model_copy(update={"probe_scores": known}))
+    return registry.deploy(loaded.with_probe_scores(Head("", release, registry, loaded.tokenizer)))
 
 
 def _train_trunks(

@@ -65,11 +65,13 @@ def decide(case: Case, score: Score | None, now: datetime) -> Verdict:
         reasons.append("text_truncated")
     if any(image.frames_left_out for image in case.images):
         reasons.append("frames_left_out")
+    if not score.image_gate and any(image.status == "ok" for image in case.images):
+        reasons.append("images_not_weighed")
     if post.domain and post.domain != score.patch:
         reasons.append("other_patch")
 
     # Rounded first, so that the published figures bear out the action.
-    probability, threshold = round(score.score, 5), round(score.threshold, 5)
+    probability, threshold = _rounded(score.score), _rounded(score.threshold)
     flagged = probability >= threshold and not foreign
     action: Action = "none" if partial or foreign else "allow"
     if flagged or int.from_bytes(version[:8]) < score.audit_rate * 2**64:
@@ -99,6 +101,11 @@ def decide(case: Case, score: Score | None, now: datetime) -> Verdict:
         },
         **fields,
     )
+
+
+def _rounded(probability: float) -> float:
+    """A small review budget has to tell the very highest scores apart."""
+    return round(probability, 5 if probability < 0.99 else 9)
 
 
 def _version(case: Case) -> bytes:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from bench.textbook import Textbook
-from feedsieve.cli.scoring import SAMPLES
+from feedsieve.cli.demo import SAMPLES
 from feedsieve.model_repo.networks.default import Patch
 from feedsieve.model_repo.networks.mtgpd import Fusion, transfer_loss
 from feedsieve.model_repo.networks.paper import PaperNetwork

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from feedsieve.cli.scoring import SAMPLES
+from feedsieve.cli.demo import SAMPLES
 from feedsieve.model_repo import follower
 from feedsieve.model_repo.embedded import EmbeddedScorer
 from feedsieve.model_repo.registry import STARTER, Registry

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from feedsieve.cli.scoring import SAMPLES
+from feedsieve.cli.demo import SAMPLES
 
 FEEDSIEVE = Path(sys.executable).with_name("feedsieve")
 PICTURES = SAMPLES.parent / "images"

@@ -131,14 +131,21 @@ class Broker:
                     records += (await consumer.getmany(tp, timeout_ms=100)).get(tp, [])
         return records
 
-    async def committed(self, group_id):
-        """The group's committed offset, for each partition that has one above zero."""
+    async def committed(self, group_id, topic=None):
+        """The group's committed offset, for each partition that has one above zero.
+
+        Name the topic if the group reads several.
+        """
         # The group coordinator takes a moment to load after the broker starts.
         async for attempt in stamina.retry_context(KafkaError, attempts=None, wait_max=0.3):
             with attempt:
                 async with self.admin() as admin:
                     offsets = await admin.list_consumer_group_offsets(group_id)
-        return {tp.partition: at.offset for tp, at in offsets.items() if at.offset > 0}
+        return {
+            tp.partition: at.offset
+            for tp, at in offsets.items()
+            if at.offset > 0 and topic in (None, tp.topic)
+        }
 
     @contextlib.asynccontextmanager
     async def _reader(self, topic):

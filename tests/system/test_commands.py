@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from feedsieve.cli.scoring import SAMPLES
+from feedsieve.cli.demo import SAMPLES
 from tests.support.commands import output_of, run
 from tests.support.kafka import free_port
 

@@ -9,7 +9,7 @@ import tritonclient.grpc as grpc
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from feedsieve.cli.scoring import SAMPLES
+from feedsieve.cli.demo import SAMPLES
 from feedsieve.model_repo.scorer import Item
 from feedsieve.model_repo.triton.client import TritonScorer
 from feedsieve.schemas.settings import load_settings

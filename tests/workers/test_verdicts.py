@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from feedsieve.cli.scoring import SAMPLES
+from feedsieve.cli.demo import SAMPLES
 from tests.support.commands import PICTURES
 from tests.support.pipeline import judge
 
@@ -48,9 +48,21 @@ async def test_batch_mates_change_no_verdict(scorer):
         lambda text: "".join(chr(ord(c) + 0xFEE0) if c.isalpha() else c for c in text),
         lambda text: "".join(chr(ord(c) - 97 + 0x1D41A) if c.islower() else c for c in text),
         lambda text: "\u200d" * 20_000 + text,
+        lambda text: text.replace(" ", " " * 9000, 1),
+        lambda text: "https://example.com/" + "a" * 9000 + " " + text,
+        str.upper,
         lambda text: f" {text} https://example.com/a?b=c\r\n",
     ],
-    ids=["zero-width", "full-width", "styled", "padded", "linked"],
+    ids=[
+        "zero-width",
+        "full-width",
+        "styled",
+        "padded",
+        "spaced",
+        "long-link",
+        "capitals",
+        "linked",
+    ],
 )
 async def test_disguised_text_scores_as_plain_text(scorer, disguise):
     plain, disguised = await judge(scorer, texts(HOAX, disguise(HOAX)))
@@ -82,6 +94,11 @@ async def test_several_images_count_in_any_order(scorer):
     both, swapped, one = await judge(scorer, posts, folder=PICTURES)
     assert both.score == swapped.score != one.score
     assert 0 < both.explanation.gate.image < 1
+
+
+async def test_a_patch_that_reads_no_images_says_so(scorer):
+    (verdict,) = await judge(scorer, texts(CHAT, images=["sunset.jpg"]), folder=PICTURES)
+    assert (verdict.explanation.gate.image, verdict.reasons) == (0, ["images_not_weighed"])
 
 
 async def test_a_missing_image_is_never_allowed_but_may_be_reviewed(scorer):

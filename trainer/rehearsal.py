@@ -1,0 +1,49 @@
+"""Worker, store and learning loop in one process, a step at a time."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Any
+
+import pydantic_core
+
+from ..model_repo.embedded import EmbeddedScorer
+from ..model_repo.registry import Registry
+from ..schemas.events import Decision, Evidence, Label, Verdict
+from ..schemas.settings import Settings
+from ..streams.memory import MemoryStream
+from ..workers.pipeline import Pipeline
+from .loop import Loop
+from .store import Store
+
+
+class Rehearsal:
+    def __init__(self, settings: Settings, scorer: EmbeddedScorer, store: Store) -> None:
+        self._settings = settings
+        self._scorer = scorer
+        self._store = store
+        self._loop = Loop(settings, store)
+
+    async def post(self, posts: Iterable[dict[str, Any]]) -> list[Verdict]:
+        """Score posts, and hand their verdicts and evidence to the trainer."""
+        stream = MemoryStream(map(pydantic_core.to_json, posts))
+        stream.close()
+        await Pipeline(stream, self._scorer, self._settings, evidence=True).run()
+        verdicts = list(map(Verdict.model_validate_json, stream.values("verdicts")))
+        self._store.add(
+            verdicts, list(map(Evidence.model_validate_json, stream.values("evidence")))
+        )
+        return sorted(verdicts, key=lambda verdict: verdict.source.offset)
+
+    def learn(self, labels: Sequence[Label] = ()) -> list[Decision]:
+        """Take in labels, let the trainer act, and serve what it decides."""
+        self._store.add(labels=labels)
+        decisions = self._loop.tick()
+        self._scorer.refresh()
+        return decisions
+
+
+@contextlib.asynccontextmanager
+async def rehearse(settings: Settings) -> AsyncIterator[Rehearsal]:
+    with Registry.of(settings).sole_trainer(), Store(settings) as store:
+        async with EmbeddedScorer(settings) as scorer:
+            yield Rehearsal(settings, scorer, store)

@@ -1,0 +1,112 @@
+"""What recent traffic would cost in reviews, and the release that holds it to the budget."""
+
+from collections.abc import Collection
+
+import numpy as np
+from scipy import stats
+from scipy.special import expit
+
+from ..model_repo.arrays import Flags, Floats, Ints
+from ..model_repo.release import Domain, Release
+from .budget import Tail, allot, audit_rate, expected_share
+from .stored import Traffic
+from .workbench import Workbench
+
+MIN_POSTS = 300
+_MAX_POSTS = 1_000_000
+_REVIEWS_IN_WINDOW = 200
+_RESCORED_POSTS = 2000
+
+
+def budget_share(bench: Workbench) -> float | None:
+    """The budget as a share of posts, at the feed's present pace."""
+    budget = bench.settings.budget
+    shares = [budget.share] if budget.share else []
+    if budget.per_hour:
+        recent = bench.store.traffic(20_000)
+        posts_an_hour = 3600 * len(recent.score) / max(recent.seconds, 1)
+        shares.append(min(1, budget.per_hour / max(posts_an_hour, 1)))
+    return min(shares, default=None)
+
+
+def window(budget: float) -> int:
+    """How many posts it takes to measure the budget to a few percent."""
+    return int(np.clip(_REVIEWS_IN_WINDOW / budget, 10 * MIN_POSTS, _MAX_POSTS))
+
+
+def within_budget(
+    bench: Workbench, release: Release, drifting: Collection[str]
+) -> tuple[Release, dict[str, float]]:
+    """The release with thresholds and audit rates for the feed as it now is.
+
+    The figures, if there is a budget and traffic, say what it would have spent unchanged.
+    """
+    budget = budget_share(bench)
+    tails = _tails(bench, release, window(budget)) if budget else {}
+    if budget and tails:
+        domains = allot(release.domains, tails, budget, drifting)
+        figures = {"budget": budget, "expected": expected_share(release.domains, tails)}
+    else:
+        figures = {}
+        domains = {
+            name: domain.model_copy(update={"audit_rate": audit_rate(budget, name in drifting)})
+            for name, domain in release.domains.items()
+        }
+    return release.model_copy(update={"domains": domains}), figures
+
+
+def _tails(bench: Workbench, release: Release, posts: int) -> dict[str, Tail]:
+    traffic = bench.store.traffic(posts)
+    if len(traffic.score) < MIN_POSTS:
+        return {}
+    recent = np.arange(len(traffic.score)) >= _last_change(traffic.score)
+    tails = {}
+    for number, name in enumerate(traffic.patches):
+        rows = recent & (traffic.patch == number)
+        if name not in release.domains or not rows.any():
+            continue
+        domain, share = release.domains[name], rows.sum() / recent.sum()
+        current = rows & _scored_alike(bench, traffic, name, domain)
+        scores, count = (
+            _distinct(
+                traffic.score[current & traffic.eligible], traffic.group[current & traffic.eligible]
+            ),
+            current.sum(),
+        )
+        if count < min(rows.sum(), _RESCORED_POSTS):
+            scores, count = max((scores, count), _rescored(bench, name, domain), key=lambda s: s[1])
+        if len(scores):
+            tails[name] = Tail.of(scores, count, share)
+    return tails
+
+
+def _last_change(scores: Floats) -> int:
+    """Where the latest stretch of like scores starts, so that old traffic hides no flood."""
+    size = MIN_POSTS
+    while 2 * size <= len(scores):
+        if stats.ks_2samp(scores[-size:], scores[-2 * size : -size], method="asymp").pvalue < 1e-6:
+            return len(scores) - size
+        size *= 2
+    return 0
+
+
+def _scored_alike(bench: Workbench, traffic: Traffic, name: str, domain: Domain) -> Flags:
+    """The verdicts of releases whose patch for this domain gives the same scores."""
+    theirs = (bench.domain_in(release, name) for release in traffic.releases)
+    alike = np.array([bool(other and other.scores_as(domain)) for other in theirs])
+    return np.asarray(alike[traffic.release])
+
+
+def _rescored(bench: Workbench, name: str, domain: Domain) -> tuple[Floats, int]:
+    """A new patch has given no verdicts yet, so it scores the sampled evidence."""
+    sample = bench.store.latest_sampled(_RESCORED_POSTS, name)
+    features, found = bench.features([post.key for post in sample])
+    if features is None:
+        return np.empty(0), 0
+    groups = np.array([hash(post.group_id) for post in sample])[found]
+    return _distinct(expit(bench.log_odds(domain, features)), groups), len(features)
+
+
+def _distinct(scores: Floats, groups: Ints) -> Floats:
+    """A group of reposts costs one review."""
+    return np.asarray(scores[np.unique(groups, return_index=True)[1]])
