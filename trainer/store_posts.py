@@ -75,7 +75,6 @@ def add_content(
     erased = erased_at(db, post)
     if not (content.text or content.images) or (erased is not None and scored_at <= erased):
         return None
-    key: int
     [(key,)] = db.execute(
         """INSERT INTO contents (post, version, images, language, scored_at, arrived_at)
         VALUES (?, ?, ?, ?, ?, ?)
@@ -86,7 +85,7 @@ def add_content(
         "INSERT OR IGNORE INTO parts (key, position, data) VALUES (?, ?, ?)",
         ((key, *part) for part in enumerate([content.text.encode(), *content.images])),
     )
-    return key
+    return int(key)
 
 
 def read_content(db: Connection, key: int) -> Content | None:
