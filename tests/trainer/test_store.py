@@ -288,6 +288,15 @@ def test_erased_posts_leave_the_files(store, tmp_path, by_hand):
     assert found == {(kind, b"%d" % n) for kind in kinds for n in range(390, 400)}
 
 
+def test_no_stale_copy_survives_the_rebalancing_of_tables(store, tmp_path):
+    draw = random.Random(0)
+    add(store, *(evidence(n, text=f"<text {n}>" * draw.randint(1, 20)) for n in range(3000)))
+    erased = draw.sample(range(3000), 2000)
+    store.erase(erased)
+    found = set(map(int, re.findall(rb"<text (\d+)>", bytes_in(tmp_path))))
+    assert found == set(range(3000)) - set(erased)
+
+
 def test_a_delete_that_a_reader_held_up_is_finished_later(store, tmp_path):
     add(store, A)
     with closing(sqlite3.connect(tmp_path / "store.sqlite")) as reader:
