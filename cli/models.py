@@ -40,7 +40,7 @@ def train(
         for domain, macro_f1 in paper.run(plan, settings):
             print(f"{domain}: macro-F1 {macro_f1:.3f} on held-out posts")
     else:
-        print(f"Release {train.train(plan, settings)} is deployed in {settings.home}")
+        print(f"Release {train.train(plan, settings)} is deployed")
 
 
 def adapt(

@@ -52,7 +52,7 @@ def _compare(reference: Floats, window: Floats) -> dict[str, float] | None:
 
 
 def error_drift(labels: Sequence[Labelled]) -> dict[str, float] | None:
-    """The figures of an alarm, if the latest verdicts were further from their labels than before."""
+    """The figures of an alarm, if the latest scores were further from their labels than before."""
     errors = [abs(label.is_fake - label.score) for label in labels if label.score is not None]
     earlier, recent = errors[:-_RECENT_LABELS], errors[-_RECENT_LABELS:]
     if len(earlier) < _RECENT_LABELS:

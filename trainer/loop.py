@@ -11,6 +11,7 @@ from typing import Any
 
 from ..model_repo.registry import ConflictError, Move, Registry
 from ..model_repo.release import Release
+from ..schemas.errors import FeedsieveError
 from ..schemas.events import Decision
 from ..schemas.settings import Settings
 from .alarms import Alarms
@@ -21,6 +22,7 @@ from .traffic import MIN_POSTS, within_budget
 from .workbench import Workbench
 
 _BUDGET_TOLERANCE = 0.08
+_MISSED = "the old thresholds would review {expected:.3%} of posts; the budget is {budget:.3%}"
 
 
 @dataclass
@@ -61,7 +63,7 @@ class Loop:
         with contextlib.suppress(ConflictError):
             for domain, (labels, latest) in counts.items():
                 if self._is_due(self._rounds[domain], labels, latest):
-                    decisions += self.round(domain)
+                    decisions += self._guarded_round(domain, state)
                     self._rounds[domain] = _LastRound(labels, latest, time.monotonic())
             decisions += self._hold_budget()
         return decisions
@@ -103,6 +105,16 @@ class Loop:
         if release:
             reason = f"labels validate it in: {', '.join(release.domains[domain].languages)}"
             yield self._move(state, "adjust", release, reason, domain, {}).decision
+
+    def _guarded_round(self, domain: str, state: Move) -> Iterator[Decision]:
+        """Labels that break a fit must not stop the trainer, or break it again at each start."""
+        try:
+            yield from self.round(domain)
+        except FeedsieveError:
+            raise
+        except Exception as error:
+            reason = f"the round failed: {type(error).__name__}: {error}"
+            yield Decision(action="refuse", domain=domain, release=state.target, reason=reason)
 
     def _is_due(self, last: _LastRound, labels: int, latest: datetime) -> bool:
         trainer = self._settings.trainer
@@ -148,14 +160,8 @@ class Loop:
             if not math.isclose(domain.audit_rate, serving.domains[name].audit_rate, rel_tol=0.2)
         ]
         if missed or audits:
-            reason = (
-                "the thresholds would review {expected:.3%} of posts, and the budget is {budget:.3%}".format(
-                    **figures
-                )
-                if missed
-                else "audit rates are now "
-                + ", ".join(f"{release.domains[name].audit_rate:.3%} in {name}" for name in audits)
-            )
+            rates = ", ".join(f"{release.domains[n].audit_rate:.3%} in {n}" for n in audits)
+            reason = _MISSED.format(**figures) if missed else f"audit rates are now {rates}"
             release = release.model_copy(update={"created_at": datetime.now(UTC)})
             decision = Decision(
                 action="adjust",

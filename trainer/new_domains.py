@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from sklearn.linear_model import RidgeClassifierCV
+from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import StandardScaler
 
 from ..model_repo.arrays import Floats
@@ -13,6 +13,8 @@ from ..model_repo.router import Router
 
 # The share of any other domain's posts that a new one may take from it.
 _MAX_TAKEN = 0.01
+# On a scale from 0 for the other domains' posts to 1 for its own.
+_LEAST_CLAIM = 0.2
 
 
 def cka(ours: Floats, theirs: Floats) -> float:
@@ -35,16 +37,16 @@ def with_claim(
     owner = np.repeat([domain, *others], [len(posts), *map(len, others.values())])
     scaler, ours = StandardScaler().fit(text), owner == domain
     # Its stored results are left-out predictions, which show what it would take from the others.
-    model = RidgeClassifierCV((1000.0,), scoring="accuracy", store_cv_results=True)
-    left_out = model.fit(scaler.transform(text), ours).cv_results_.ravel()
+    model = RidgeCV([1000.0], scoring="neg_mean_squared_error", store_cv_results=True)
+    left_out = model.fit(scaler.transform(text), ours.astype(float)).cv_results_.ravel()
     bars = [
         np.quantile(
             left_out[owner == name], 1 - min(_MAX_TAKEN, release.domains[name].false_alarms)
         )
         for name in others
     ]
-    weights = model.coef_.ravel() / scaler.scale_
-    bias = np.ravel(model.intercept_)[0] - weights @ scaler.mean_ - max(bars)
+    weights = model.coef_ / scaler.scale_
+    bias = model.intercept_ - weights @ scaler.mean_ - max(_LEAST_CLAIM, *bars)
 
     names = list(release.domains)[len(router.bias) :]
     row = names.index(domain) if domain in names else len(names)

@@ -16,6 +16,7 @@ from uv import find_uv_bin
 
 from ...schemas.errors import FeedsieveError
 from ...schemas.settings import Settings
+from ..registry import Registry
 from ..release import short_hash
 from .repository import export, requirements
 
@@ -56,6 +57,7 @@ def serve(
         "PATH": _prepend(environment / "bin", "PATH"),
         "LD_LIBRARY_PATH": _prepend(Path(libdir), "LD_LIBRARY_PATH"),
         "OPENBLAS_NUM_THREADS": "1",
+        "FEEDSIEVE_REGISTRY": Registry.of(settings).location,
     }
     log.info("starting Triton", host=host, **ports)
     os.execve(command[0], command, variables)
