@@ -59,9 +59,9 @@ async def _serve(
             intake = Intake(stream, intake_store, settings)
             learning = _Learning(settings, registry, store, thread, stream)
             tasks.create_task(intake.run())
-            tasks.create_task(learning.keep_ticking())
             tasks.create_task(learning.keep_announcing_moves())
             tasks.create_task(learning.keep_expiring())
+            tasks.create_task(learning.keep_ticking())
             try:
                 while True:
                     await asyncio.sleep(_TOTALS_EVERY_SECONDS)
@@ -111,8 +111,12 @@ class _Learning:
                 await asyncio.sleep(EXPIRE_EVERY_SECONDS)
 
     def _start_loop(self) -> "Loop":
-        from .loop import Loop  # It brings torch, which takes seconds to import.
+        import torch  # It takes seconds, during which the intake runs.
 
+        from .loop import Loop
+
+        # A patch is so small that on busy cores further threads only wait for one another.
+        torch.set_num_threads(self._settings.threads or 1)
         return Loop(self._settings, self._store)
 
     def _unannounced(self) -> list[Move]:
