@@ -58,7 +58,7 @@ def adapted(domain, labelled, with_candidate=False):
         assert after.trunks == before.trunks
         assert all(after.domains[n] == d for n, d in before.domains.items() if n != domain)
         with Store(settings) as store:
-            bench = Loop(settings, store).bench
+            bench = Loop(settings, store, Registry.of(settings)).bench
             serving = macro_f1(domain, bench.served_log_odds(after, domain, test) > 0)
             figures = {"serving": serving, "candidate": serving, "promoted": after != before}
             if (
@@ -167,7 +167,7 @@ def _fall(spoil, seed):
         for part in (labelled[:500], spoil(labelled[500:], random.Random(seed))):
             list(adapt(write_posts(settings.home / "labels.jsonl", part), settings))
             with Store(settings) as store:
-                bench = Loop(settings, store).bench
+                bench = Loop(settings, store, Registry.of(settings)).bench
                 serving = bench.release(bench.registry.current())
                 figures.append(
                     macro_f1("health", bench.served_log_odds(serving, "health", test) > 0)

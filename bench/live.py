@@ -7,14 +7,13 @@ import hashlib
 import itertools
 import json
 import random
-import tempfile
 import time
-from pathlib import Path
 
 import psutil
 from aiokafka import AIOKafkaConsumer
 
 from bench import corpora
+from bench.sources import entertainment_only
 from feedsieve.model_repo.embedded import EmbeddedScorer
 from feedsieve.model_repo.registry import Registry
 from feedsieve.schemas.events import Evidence
@@ -38,8 +37,8 @@ LEVEL = 1.5
 
 def promotion(report, quick):
     """From labels to a live patch on two Triton servers under load, and back. It has one size."""
-    with Broker() as kafka, tempfile.TemporaryDirectory() as folder:
-        live, back, failures = asyncio.run(_promote_and_roll_back(_Site(kafka, Path(folder))))
+    with Broker() as kafka, entertainment_only() as settings:
+        live, back, failures = asyncio.run(_promote_and_roll_back(_Site(kafka, settings.home)))
     report.add(
         "1,000 labels to a patch live on two servers",
         f"{live:.1f} s",
@@ -59,9 +58,9 @@ def intake(report, quick):
     runs = []
     with Broker() as kafka:
         for size in (few, many):
-            with tempfile.TemporaryDirectory() as folder:
+            with entertainment_only() as settings:
                 runs.append(
-                    asyncio.run(_fill_and_learn(_Site(kafka, Path(folder)), size, feed, labelled))
+                    asyncio.run(_fill_and_learn(_Site(kafka, settings.home), size, feed, labelled))
                 )
     (*_, small_memory, small_round), (rate, per_cpu_second, memory, seconds) = runs
     report.add("posts a second into the trainer", f"{rate:,.0f}", target="3,000", met=rate >= 3000)
@@ -87,9 +86,7 @@ class _Site:
 
     def __init__(self, kafka, folder):
         self.kafka, self.folder = kafka, folder
-        self.settings = load_settings(
-            home=folder / "home", kafka=kafka.fresh_settings().model_dump()
-        )
+        self.settings = load_settings(home=folder, kafka=kafka.fresh_settings().model_dump())
         self.topics = self.settings.kafka.topics
         self.shared = {
             "home": self.settings.home,

@@ -25,9 +25,10 @@ PLOT = Path("docs/replay.png")
 
 
 def numbered(chosen):
-    """A serial number makes each repeat of a text a post of its own, which costs its own review."""
+    """A random number makes each repeat of a text a post of its own, which costs its own review."""
+    tags = random.Random(0).sample(range(10**6, 10**7), len(chosen))
     return [
-        {"id": n, "text": f"{post['text']} {n}", "label": post["label"]}
+        {"id": n, "text": f"{post['text']} {tags[n]}", "label": post["label"]}
         for n, post in enumerate(chosen)
     ]
 

@@ -1,6 +1,7 @@
 """The commands that turn posts into verdicts."""
 
 import contextlib
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -36,6 +37,8 @@ def score(
 
         sinks = _flushing(sys.stdout.buffer), _flushing(sys.stderr.buffer)
         started = time.monotonic()
+        # There is nothing to save, and the writer may be stuck on a pager.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         counts = uvloop.run(score_file(source, file, *sinks, settings, counting))
     print(
         f"{counts.total()} records in {time.monotonic() - started:.1f} s: "

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import structlog
 
 from ..schemas.settings import Settings
 from .arrays import Floats, Pixels
@@ -19,6 +20,8 @@ from .release import Graph, Release, Trunks
 from .scorer import Item, Score, image_matrix
 from .tokens import Tokenizer
 from .trunks import ImageTrunk, TextTrunk
+
+log = structlog.get_logger()
 
 
 class LoadedTrunks:
@@ -51,6 +54,12 @@ class LoadedTrunks:
 class EmbeddedScorer:
     def __init__(self, settings: Settings) -> None:
         registry = Registry.of(settings)
+        if (
+            "home" in settings.model_fields_set
+            and not settings.home.exists()
+            and not settings.registry
+        ):
+            log.warning("the home does not exist, so the starter serves", home=str(settings.home))
         trunks = registry.release(registry.current()).trunks
         self._trunks = LoadedTrunks(trunks, registry, settings)
         self._follower = Follower(registry, trunks.id, self._trunks.tokenizer)

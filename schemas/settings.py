@@ -138,7 +138,7 @@ class BudgetSettings(_Section):
 
 class TrainerSettings(_Section):
     interval: float = Field(600, gt=0, description="Seconds between rounds, if any label is new")
-    labels_per_round: int = Field(50, gt=0, description="New labels that start a round at once")
+    labels_per_round: int = Field(25, gt=0, description="New labels that start a round at once")
     half_life_days: float = Field(30, gt=0, description="Age at which a label counts half")
     approval: bool = Field(False, description="Whether a person approves each promotion")
 

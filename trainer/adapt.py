@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import structlog
+
 from ..model_repo.registry import Registry
 from ..schemas.errors import FeedsieveError
 from ..schemas.events import Decision
@@ -11,16 +13,22 @@ from .labels import import_labels
 from .loop import Loop
 from .store import Store
 
+log = structlog.get_logger()
+
 
 def adapt(path: Path, settings: Settings, domain: str | None = None) -> Iterator[Decision]:
     """The labels join those in the store, so a refused file still counts toward the next."""
-    with Registry.of(settings).sole_trainer(), Store(settings) as store:
+    registry = Registry.of(settings)
+    with registry.sole_trainer(), Store(settings) as store:
         before = store.label_counts()
-        import_labels(path, settings, store, domain)
+        if unmapped := import_labels(path, settings, store, domain).unmapped:
+            log.warning(
+                "labels left out, as neither fake nor real", values=dict(unmapped.most_common(10))
+            )
         after = store.label_counts()
         if not after:
             raise FeedsieveError(f"{path} has no post that is labelled fake or real")
         changed = [name for name in after if after[name] != before.get(name)]
-        loop = Loop(settings, store)
+        loop = Loop(settings, store, registry)
         for name in sorted(changed or after):
             yield from loop.round(name)

@@ -10,6 +10,7 @@ from cachetools import LRUCache
 
 from ..schemas.events import Decision
 from .drift import WINDOW, Watch, error_drift
+from .lessons import note_change
 from .workbench import Workbench
 
 _DOUBT_SECONDS = 24 * 3600
@@ -22,7 +23,8 @@ class Alarms:
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
         self._store = bench.store
-        self._watches: LRUCache[str, tuple[str, Watch]] = LRUCache(_MAX_DOMAINS)
+        self._watches: LRUCache[str, Watch] = LRUCache(_MAX_DOMAINS)
+        self._patches: dict[str, str] = {}
         self._groups: LRUCache[str, None] = LRUCache(10 * WINDOW)
         self._labels_seen = Counter[str]()
         # Starting a little way back gives the tests a reference at once.
@@ -70,12 +72,14 @@ class Alarms:
             return
         kept = (post for post, there in zip(distinct, found, strict=True) if there)
         for post, text in zip(kept, features.text, strict=True):
-            # A new patch gives other scores with no drift at all, so watching starts afresh.
-            domain = self._bench.domain_in(post.release, post.domain)
-            version = domain.patch if domain else ""
-            if post.domain not in self._watches or self._watches[post.domain][0] != version:
-                self._watches[post.domain] = version, Watch()
-            if figures := self._watches[post.domain][1].see(text, post.score):
+            domain = self._bench.domain_in(post.release, post.patch)
+            watch = self._watches.setdefault(post.domain, Watch())
+            if domain and self._patches.setdefault(post.patch, domain.patch) != domain.patch:
+                self._patches[post.patch] = domain.patch
+                for each in self._watches.values():
+                    each.forget_scores()
+            if figures := watch.see(post.key, text, post.score):
+                note_change(self._store, post.domain, watch.window_start)
                 yield post.domain, post.patch, "its posts have changed", figures
 
     def _in_errors(

@@ -27,6 +27,8 @@ class Tail(NamedTuple):
     shares: Floats
     traffic: float
     """The share of the feed that the patch scores."""
+    posts: int
+    """How many this was measured on."""
 
     @classmethod
     def of(cls, scores: Floats, posts: int, traffic: float) -> "Tail":
@@ -40,7 +42,7 @@ class Tail(NamedTuple):
             odds, ranks = odds[: 1 - _TRUSTED_RANK], ranks[: 1 - _TRUSTED_RANK]
             odds = np.append(odds, odds[-1] + (scale + _EDGE) * steps)
             ranks = np.append(ranks, _TRUSTED_RANK * np.exp(-steps))
-        return cls(odds, ranks * traffic / posts, traffic)
+        return cls(odds, ranks * traffic / posts, traffic, posts)
 
     def share_above(self, odds: float) -> float:
         return float(np.interp(odds, self.odds, self.shares, right=0))

@@ -27,7 +27,7 @@ def calibrate(
 
 
 def log_odds(logits: Floats, calibration: Calibration) -> Floats:
-    return calibration.scale * logits.astype(float) + calibration.shift
+    return np.asarray(calibration.scale * logits.astype(float) + calibration.shift)
 
 
 def log_losses(odds: Floats, is_fake: Flags) -> Floats:

@@ -35,7 +35,7 @@ class Candidate:
         )
 
         logits = np.empty(len(lessons))
-        for kept, left_out in StratifiedGroupKFold(FOLDS).split(
+        for kept, left_out in StratifiedGroupKFold(min(FOLDS, *np.bincount(lessons.is_fake))).split(
             logits, lessons.is_fake, lessons.groups
         ):
             logits[left_out] = predict(self._fit(features[kept]), features[left_out])

@@ -15,7 +15,7 @@ from ..schemas.settings import Settings
 from ..streams.lines import LineReader
 from ..workers.images import Encode, ImageLoader, LoadedImage, mean_features, open_images
 from ..workers.language import languages_of
-from ..workers.records import parse_post
+from ..workers.records import parse
 from .progress import track
 
 DEFAULT_DOMAIN = "general"
@@ -48,7 +48,7 @@ def read_posts(path: Path, settings: Settings) -> Iterator[LabelledPost]:
         while not lines.ended:
             for record in lines.read():
                 try:
-                    yield parse_post(record.value or b"", LabelledPost)
+                    yield parse(record.value or b"", LabelledPost)
                 except BadRecordError as error:
                     raise FeedsieveError(f"{path}, line {record.offset}: {error}") from None
 

@@ -43,7 +43,7 @@ async def play(feed: Path, settings: Settings, home: Path) -> AsyncIterator[Step
                 {
                     "id": number,
                     "domain": "entertainment",
-                    "text": _write(phrases[topic], label, draw),
+                    "text": write(phrases[topic], label, draw),
                 }
                 for number, label in truth.items()
             )
@@ -55,7 +55,7 @@ async def play(feed: Path, settings: Settings, home: Path) -> AsyncIterator[Step
             yield Step(ids.stop, topic, right / POSTS_A_STEP, len(labelled), decisions)
 
 
-def _write(topic: dict[str, Any], label: str, draw: random.Random) -> str:
+def write(topic: dict[str, Any], label: str, draw: random.Random) -> str:
     a, b = draw.sample(topic["names"], 2)
     return "".join(
         draw.choice(part).format(a=a, b=b, n=draw.randint(2, 9)) for part in topic[label]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import stats
+from sklearn.preprocessing import scale
 
 from ..model_repo.arrays import Floats
 from ..model_repo.trunks import TEXT_WIDTH
@@ -22,11 +23,19 @@ _RECENT_LABELS = 50
 class Watch:
     """Compares each window of a domain's posts with those that came first after the last alarm."""
 
+    window_start: int = 0
     _reference: list[Floats] = field(default_factory=list)
     _window: list[Floats] = field(default_factory=list)
 
-    def see(self, text: Floats, score: float) -> dict[str, float] | None:
+    def forget_scores(self) -> None:
+        """A new patch gives other scores with no drift at all. The features still compare."""
+        for row in (*self._reference, *self._window):
+            row[-1] = np.nan
+
+    def see(self, key: int, text: Floats, score: float) -> dict[str, float] | None:
         """The figures of an alarm, if this post completes a window that raises one."""
+        if not self._window:
+            self.window_start = key
         self._window.append(np.append(text, score))
         if len(self._window) < WINDOW:
             return None
@@ -37,17 +46,17 @@ class Watch:
             return figures
         if len(self._reference) < _REFERENCE:
             self._reference += window
+        elif np.isnan(self._reference[0][-1]):
+            self._reference = self._reference[WINDOW:] + window
         return None
 
 
 def _compare(reference: Floats, window: Floats) -> dict[str, float] | None:
     """Kolmogorov-Smirnov tests of the score, and of the features along fixed directions."""
     both = np.concatenate([reference, window])
-    columns = np.column_stack(
-        [np.nan_to_num(stats.zscore(both[:, :-1])) @ _DIRECTIONS, both[:, -1]]
-    )
+    columns = np.column_stack([scale(both[:, :-1]) @ _DIRECTIONS, both[:, -1]])
     test = stats.ks_2samp(columns[: len(reference)], columns[len(reference) :], method="asymp")
-    p = np.minimum(1, test.pvalue * columns.shape[1])
+    p = np.fmin(1, test.pvalue * columns.shape[1])
     return {"p_inputs": p[:-1].min(), "p_scores": p[-1]} if p.min() < _FALSE_ALARM else None
 
 

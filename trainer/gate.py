@@ -11,11 +11,12 @@ from ..model_repo.arrays import Flags, Floats
 from .calibration import log_losses
 from .lessons import Lessons
 
-MIN_LABELS, MIN_PER_CLASS = 20, 4
+MIN_LABELS, MIN_PER_CLASS = 20, 3
 _BETTER = 0.05
 # Strict, because any cautious patch beats a confident one in log loss when labels are noise.
 _NOT_NOISE = 0.002
 _AUC_SLACK = 0.01
+_DRAWS = 2000
 
 Wanted = dict[Literal["fake", "real"], int]
 
@@ -46,8 +47,8 @@ def judge(challenger: Floats, serving: Floats, lessons: Lessons) -> Ruling:
         "labels": len(lessons),
         "log_loss": np.average(ours, weights=weight),
         "serving_log_loss": np.average(theirs, weights=weight),
-        "auc": roc_auc_score(is_fake, challenger),
-        "serving_auc": roc_auc_score(is_fake, serving),
+        "auc": roc_auc_score(is_fake, challenger, sample_weight=lessons.features.weight),
+        "serving_auc": roc_auc_score(is_fake, serving, sample_weight=lessons.features.weight),
         "p_better": _p_positive(weight * (theirs - ours)),
         "p_ranks": p_ranks(challenger, is_fake),
     }
@@ -94,15 +95,15 @@ def p_ranks(odds: Floats, is_fake: Flags) -> float:
 
 
 def _p_positive(differences: Floats) -> float:
-    if np.ptp(differences) < 1e-9:
-        return 1
-    return float(stats.ttest_1samp(differences, 0, alternative="greater").pvalue)
+    """By the Bayesian bootstrap. A t-test is blind to a gain that rests on a few rare fakes."""
+    draws = np.random.default_rng(0).standard_exponential((_DRAWS, len(differences)), np.float32)
+    return float((np.sum(draws @ differences.astype(np.float32) <= 1e-3) + 1) / (_DRAWS + 1))
 
 
 def _labels_to_reach(p: float, goal: float, labels: int) -> int:
     """How many more would probably pass the test if the effect is real; at most thrice as many."""
-    needed = stats.norm.isf(goal) + stats.norm.isf(0.2)
-    return math.ceil(labels * ((needed / max(stats.norm.isf(p), needed / 2)) ** 2 - 1))
+    needed = float(stats.norm.isf(goal) + stats.norm.isf(0.2))
+    return math.ceil(labels * ((needed / max(float(stats.norm.isf(p)), needed / 2)) ** 2 - 1))
 
 
 def _wanted(is_fake: Flags, more: int) -> Wanted:

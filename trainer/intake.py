@@ -7,13 +7,11 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
-from pydantic import ValidationError
-
-from ..schemas.errors import BadRecordError, describe, unwrapped
+from ..schemas.errors import BadRecordError, unwrapped
 from ..schemas.events import Evidence, Label, Verdict
 from ..schemas.settings import Settings
 from ..streams.base import Message, Outcome, Record, Stream
-from ..workers.records import dead_letter
+from ..workers.records import dead_letter, parse
 from .labels_images import carried_images
 from .store import Store
 
@@ -83,10 +81,7 @@ class Intake:
             raise BadRecordError("the value is null")
         if kind is Label and len(record.value) > limit:
             raise BadRecordError(f"the record is larger than the limit of {limit} bytes")
-        try:
-            event = kind.model_validate_json(record.value)
-        except ValidationError as error:
-            raise BadRecordError(describe(error)) from None
+        event = parse(record.value, kind)
         if isinstance(event, Label):
             event.labelled_at = event.labelled_at or _written_at(record)
         return event

@@ -12,7 +12,7 @@ from ..schemas.errors import BadRecordError, FeedsieveError, describe
 from ..schemas.events import Label, Post, PostId
 from ..streams.base import Record
 from ..workers.policy import Case, decide
-from ..workers.records import parse_post
+from ..workers.records import parse
 from .labels_sheet import LineError, read_sheet, read_time
 
 
@@ -69,10 +69,7 @@ def _sources(path: Path) -> Iterator[tuple[int, str | dict[str, object]]]:
 
 
 def _label(source: str | dict[str, object], domain: str | None) -> Label:
-    if isinstance(source, str):
-        row = parse_post(source.encode(), _Row)
-    else:
-        row = _Row.model_validate(source)
+    row = parse(source.encode(), _Row) if isinstance(source, str) else _Row.model_validate(source)
     fields: dict[str, Any] = {**(row.model_extra or {}), "post_id": row.id}
     fields["domain"] = domain or row.domain
     if time := fields.pop("labelled_at", None):

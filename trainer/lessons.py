@@ -9,11 +9,14 @@ import numpy as np
 from ..model_repo.arrays import Flags, Floats, Ints
 from .duplicates import duplicate_groups
 from .features import Features
+from .store import Store
 from .workbench import Workbench
 
 MAX_LABELS = 5000
 # An audited post stands for hundreds. At its full weight one such label would decide everything.
-_MAX_WEIGHT_RATIO = 10
+_MAX_WEIGHT_RATIO = 3
+# Posts from before a domain last changed are older than their dates say.
+_HALF_LIVES_PER_CHANGE = 3
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ class Lessons:
         return self.first_received > (moment.timestamp() if moment else -np.inf)
 
 
+def note_change(store: Store, domain: str, key: int) -> None:
+    """The domain's posts have been different since about the one with this key."""
+    store.remember(f"changed/{domain}", str(key))
+
+
 def gather(bench: Workbench, domain: str) -> tuple[Lessons, datetime] | None:
     """The latest labels, and when the last of them came."""
     labels = bench.store.labelled(domain, MAX_LABELS)
@@ -63,6 +71,9 @@ def gather(bench: Workbench, domain: str) -> tuple[Lessons, datetime] | None:
     # A clock that runs ahead must not make every other label look old.
     times = np.minimum(times, received)
     half_lives = (times.max() - times) / (86400 * bench.settings.trainer.half_life_days)
+    changed_at = int(bench.store.recall(f"changed/{domain}") or 0)
+    half_lives += _HALF_LIVES_PER_CHANGE * np.array([label.key < changed_at for label in labels])
+    half_lives -= half_lives.min()
     importance = 1 / np.array([label.chance for label in labels])
 
     groups = duplicate_groups(features)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+import torch
+
 from ..model_repo.registry import ConflictError, Move, Registry
 from ..model_repo.release import Release
 from ..schemas.errors import FeedsieveError
@@ -18,10 +20,9 @@ from .alarms import Alarms
 from .lessons import gather
 from .rounds import Round
 from .store import Store
-from .traffic import MIN_POSTS, within_budget
+from .traffic import MIN_POSTS, is_missed, within_budget
 from .workbench import Workbench
 
-_BUDGET_TOLERANCE = 0.08
 _MISSED = "the old thresholds would review {expected:.3%} of posts; the budget is {budget:.3%}"
 
 
@@ -33,12 +34,14 @@ class _LastRound:
 
 
 class Loop:
-    """Its caller holds `Registry.sole_trainer`, and calls `tick` every second or so."""
+    """Its caller holds `registry.sole_trainer()`, and calls `tick` every second or so."""
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, registry: Registry) -> None:
+        # Patches are small, and a second thread makes a fit slower where cores are busy.
+        torch.set_num_threads(settings.threads or 1)
         self._settings = settings
         self._store = store
-        self._registry = Registry.of(settings)
+        self._registry = registry
         self._start(self._registry.state())
 
     def _start(self, state: Move) -> None:
@@ -146,14 +149,12 @@ class Loop:
     def _hold_budget(self) -> Iterator[Decision]:
         """A change of thresholds and audit rates alone needs no gate."""
         state, drifting = self._registry.state(), self._alarms.drifting
-        verdicts, (then, *circumstances) = self._store.verdict_count(), self._budgeted
-        if verdicts - then < MIN_POSTS and circumstances == [state.target, drifting]:
+        verdicts, (due_at, *circumstances) = self._store.verdict_count(), self._budgeted
+        if verdicts < due_at and circumstances == [state.target, drifting]:
             return
         serving = self.bench.release(state.target)
         release, figures = within_budget(self.bench, serving, drifting)
-        missed = figures and not math.isclose(
-            figures["expected"], figures["budget"], rel_tol=_BUDGET_TOLERANCE
-        )
+        missed = is_missed(figures)
         audits = [
             name
             for name, domain in release.domains.items()
@@ -171,4 +172,6 @@ class Loop:
             )
             state = self._registry.advance(state, decision)
             yield decision
-        self._budgeted = verdicts, state.target, drifting
+        # Reading a long window takes time, and a few more posts change little in it.
+        due_at = verdicts + max(MIN_POSTS, int(figures.get("posts", 0)) // 50)
+        self._budgeted = due_at, state.target, drifting

@@ -13,8 +13,8 @@ from ..model_repo.router import Router
 
 # The share of any other domain's posts that a new one may take from it.
 _MAX_TAKEN = 0.01
-# On a scale from 0 for the other domains' posts to 1 for its own.
-_LEAST_CLAIM = 0.2
+# A feed also has posts unlike any at hand. A claim needs this much of its own posts' likeness.
+_LEAST_LIKENESS = 0.6
 
 
 def cka(ours: Floats, theirs: Floats) -> float:
@@ -29,12 +29,23 @@ def most_similar(posts: Floats, others: Mapping[str, Floats]) -> str:
     return max(others, key=lambda name: cka(scale(posts), scale(others[name])))
 
 
-def with_claim(
-    router: Router, release: Release, domain: str, posts: Floats, others: Mapping[str, Floats]
-) -> Router:
-    """A router that sends the domain its own posts, as far as that harms no other."""
-    text = np.concatenate([posts, *others.values()])
-    owner = np.repeat([domain, *others], [len(posts), *map(len, others.values())])
+def with_claims(router: Router, release: Release, posts: Mapping[str, Floats]) -> Router:
+    """A router that sends each learnt domain its own posts, as far as that harms no other.
+
+    All claims are made anew, since an older one knew nothing of the domains that came after it.
+    """
+    learnt = list(release.domains)[len(router.bias) :]
+    claims = dict(
+        zip(learnt, zip(router.claim_weights, router.claim_bias, strict=True), strict=False)
+    )
+    claims |= {name: _claim(name, release, posts) for name in learnt if name in posts}
+    weights, bias = (np.array(column, np.float32) for column in zip(*claims.values(), strict=True))
+    return replace(router, claim_weights=weights, claim_bias=bias)
+
+
+def _claim(domain: str, release: Release, posts: Mapping[str, Floats]) -> tuple[Floats, float]:
+    text = np.concatenate(list(posts.values()))
+    owner = np.repeat(list(posts), list(map(len, posts.values())))
     scaler, ours = StandardScaler().fit(text), owner == domain
     # Its stored results are left-out predictions, which show what it would take from the others.
     model = RidgeCV([1000.0], scoring="neg_mean_squared_error", store_cv_results=True)
@@ -43,19 +54,9 @@ def with_claim(
         np.quantile(
             left_out[owner == name], 1 - min(_MAX_TAKEN, release.domains[name].false_alarms)
         )
-        for name in others
+        for name in posts
+        if release.domains[name].reference  # A learnt domain has its own claim to defend it.
     ]
+    bar = max([_LEAST_LIKENESS * np.median(left_out[ours]), *bars])
     weights = model.coef_ / scaler.scale_
-    bias = model.intercept_ - weights @ scaler.mean_ - max(_LEAST_CLAIM, *bars)
-
-    names = list(release.domains)[len(router.bias) :]
-    row = names.index(domain) if domain in names else len(names)
-
-    def put(rows: Floats, value: Floats) -> Floats:
-        return np.concatenate([rows[:row], [value], rows[row + 1 :]], dtype=np.float32)
-
-    return replace(
-        router,
-        claim_weights=put(router.claim_weights, weights),
-        claim_bias=put(router.claim_bias, bias),
-    )
+    return weights, model.intercept_ - weights @ scaler.mean_ - bar

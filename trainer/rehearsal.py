@@ -17,11 +17,13 @@ from .store import Store
 
 
 class Rehearsal:
-    def __init__(self, settings: Settings, scorer: EmbeddedScorer, store: Store) -> None:
+    def __init__(
+        self, settings: Settings, scorer: EmbeddedScorer, store: Store, loop: Loop
+    ) -> None:
         self._settings = settings
         self._scorer = scorer
         self._store = store
-        self._loop = Loop(settings, store)
+        self.loop = loop
 
     async def post(self, posts: Iterable[dict[str, Any]]) -> list[Verdict]:
         """Score posts, and hand their verdicts and evidence to the trainer."""
@@ -37,13 +39,14 @@ class Rehearsal:
     def learn(self, labels: Sequence[Label] = ()) -> list[Decision]:
         """Take in labels, let the trainer act, and serve what it decides."""
         self._store.add(labels=labels)
-        decisions = self._loop.tick()
+        decisions = self.loop.tick()
         self._scorer.refresh()
         return decisions
 
 
 @contextlib.asynccontextmanager
 async def rehearse(settings: Settings) -> AsyncIterator[Rehearsal]:
-    with Registry.of(settings).sole_trainer(), Store(settings) as store:
+    registry = Registry.of(settings)
+    with registry.sole_trainer(), Store(settings) as store:
         async with EmbeddedScorer(settings) as scorer:
-            yield Rehearsal(settings, scorer, store)
+            yield Rehearsal(settings, scorer, store, Loop(settings, store, registry))

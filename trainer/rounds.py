@@ -15,7 +15,7 @@ from .candidate import Candidate
 from .gate import MIN_LABELS, Ruling, judge, shortfall, validated_languages
 from .labellers import contrarians
 from .lessons import Lessons
-from .new_domains import most_similar, with_claim
+from .new_domains import most_similar, with_claims
 from .plan import Plan
 from .workbench import Workbench
 
@@ -131,9 +131,8 @@ class Round:
         )
         if release.domains[self._name].reference:
             return release
-        router = with_claim(
-            bench.router(serving), serving, self._name, self._own_posts(), self._others
-        )
+        posts = self._others | {self._name: self._own_posts()}
+        router = with_claims(bench.router(serving), release, posts)
         return release.model_copy(update={"router": bench.registry.add_tensors(router.tensors())})
 
     def _with(self, domain: Domain) -> Release:
@@ -150,9 +149,10 @@ class Round:
         return self._lessons.features.text[-2 * _TYPICAL_POSTS :]
 
     def _typical_posts(self, name: str) -> Floats:
-        """A learnt domain keeps none in the registry, from which nothing can be erased."""
-        if reference := self._serving.domains[name].reference:
-            return self._bench.tensors(reference)["text"]
+        """A learnt domain has only its labels, since nothing can be erased from the registry."""
         labels = self._bench.store.labelled(name, _TYPICAL_POSTS)
         features, _ = self._bench.features([label.key for label in labels])
-        return features.text if features else np.empty(0)
+        parts = [features.text] if features else []
+        if reference := self._serving.domains[name].reference:
+            parts.append(self._bench.tensors(reference)["text"])
+        return np.concatenate(parts) if parts else np.empty(0)

@@ -111,13 +111,9 @@ class _Learning:
                 await asyncio.sleep(EXPIRE_EVERY_SECONDS)
 
     def _start_loop(self) -> "Loop":
-        import torch  # It takes seconds, during which the intake runs.
+        from .loop import Loop  # It brings torch, which takes seconds, while the intake runs.
 
-        from .loop import Loop
-
-        # A patch is so small that on busy cores further threads only wait for one another.
-        torch.set_num_threads(self._settings.threads or 1)
-        return Loop(self._settings, self._store)
+        return Loop(self._settings, self._store, self._registry)
 
     def _unannounced(self) -> list[Move]:
         last = self._registry.state()

@@ -12,10 +12,11 @@ from .budget import Tail, allot, audit_rate, expected_share
 from .stored import Traffic
 from .workbench import Workbench
 
-MIN_POSTS = 300
+MIN_POSTS = 200
 _MAX_POSTS = 1_000_000
-_REVIEWS_IN_WINDOW = 200
+_REVIEWS_IN_WINDOW = 1000
 _RESCORED_POSTS = 2000
+_TOLERANCE = 0.08
 
 
 def budget_share(bench: Workbench) -> float | None:
@@ -29,7 +30,7 @@ def budget_share(bench: Workbench) -> float | None:
     return min(shares, default=None)
 
 
-def window(budget: float) -> int:
+def _window(budget: float) -> int:
     """How many posts it takes to measure the budget to a few percent."""
     return int(np.clip(_REVIEWS_IN_WINDOW / budget, 10 * MIN_POSTS, _MAX_POSTS))
 
@@ -42,10 +43,14 @@ def within_budget(
     The figures, if there is a budget and traffic, say what it would have spent unchanged.
     """
     budget = budget_share(bench)
-    tails = _tails(bench, release, window(budget)) if budget else {}
+    tails = _tails(bench, release, _window(budget)) if budget else {}
     if budget and tails:
         domains = allot(release.domains, tails, budget, drifting)
-        figures = {"budget": budget, "expected": expected_share(release.domains, tails)}
+        figures = {
+            "budget": budget,
+            "expected": expected_share(release.domains, tails),
+            "posts": sum(tail.posts for tail in tails.values()),
+        }
     else:
         figures = {}
         domains = {
@@ -53,6 +58,14 @@ def within_budget(
             for name, domain in release.domains.items()
         }
     return release.model_copy(update={"domains": domains}), figures
+
+
+def is_missed(figures: dict[str, float]) -> bool:
+    """Whether the spending is further from the budget than the luck of a sample explains."""
+    if not figures:
+        return False
+    luck = 2 / np.sqrt(figures["budget"] * figures["posts"])
+    return bool(abs(np.log(figures["expected"] / figures["budget"] + 1e-9)) > max(_TOLERANCE, luck))
 
 
 def _tails(bench: Workbench, release: Release, posts: int) -> dict[str, Tail]:

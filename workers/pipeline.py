@@ -20,6 +20,7 @@ from .images import ImageLoader, mean_features, open_images
 from .isolation import call_patiently
 from .policy import Case, decide
 from .records import dead_letter, passthrough, read_record
+from .streak import Streak
 
 
 class Pipeline:
@@ -44,10 +45,9 @@ class Pipeline:
         self._settings = settings
         self._limits = settings.pipeline
         self._folder = folder
-        self._stop_on_bad_streak = stop_on_bad_streak
         self._evidence = evidence
         self._sampler = Sampler(settings.evidence.per_second)
-        self._bad_streak = 0
+        self._streak = Streak(self._limits.max_dead_letter_streak if stop_on_bad_streak else None)
         self._records = self._bytes = self._loading = 0
         self._settled = Changes()
         # For each post in flight, its later records, which wait so as to leave in order.
@@ -65,10 +65,12 @@ class Pipeline:
                 asyncio.TaskGroup() as self._tasks,
             ):
                 scoring = self._tasks.create_task(self._scoring.run())
-                while records := await self._read():
+                while not self._streak.complaint and (records := await self._read()):
                     self._admit(records)
                 await self._settled.until(lambda: not self._records)
                 scoring.cancel()
+        if self._streak.complaint:
+            raise FeedsieveError(self._streak.complaint)
 
     async def _read(self) -> list[Record]:
         limits = self._limits
@@ -89,10 +91,13 @@ class Pipeline:
             try:
                 case = self._open(record)
             except BadRecordError as error:
-                self._count_bad(error)
+                self._streak.bad(record, str(error))
                 refused.append(self._dead(record, error))
                 continue
-            self._bad_streak = 0
+            if case.is_removal or case.post.text is not None or case.post.images is not None:
+                self._streak.good()
+            else:
+                self._streak.bad(record, "it has neither `text` nor `images`")
             if (key := str(case.post.id)) in self._behind:
                 self._behind[key].append(case)
             else:
@@ -107,14 +112,6 @@ class Pipeline:
         if self._limits.passthrough and record.value:
             case.passthrough = passthrough(record.value, self._limits.passthrough)
         return case
-
-    def _count_bad(self, error: BadRecordError) -> None:
-        self._bad_streak += 1
-        if self._stop_on_bad_streak and self._bad_streak >= self._limits.max_dead_letter_streak:
-            raise FeedsieveError(
-                f"stopped after {self._bad_streak} bad records in a row, which suggests that the "
-                f"topic does not hold posts. The last: {error}"
-            )
 
     def _start(self, case: Case) -> None:
         if case.post.images and not case.is_removal:

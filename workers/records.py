@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import pydantic_core
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from ..schemas.errors import BadRecordError, describe
 from ..schemas.events import DeadLetter, Post, Source
@@ -22,7 +22,7 @@ _LONE_SURROGATE = re.compile(
     rb"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE
 )
 
-P = TypeVar("P", bound=Post)
+Event = TypeVar("Event", bound=BaseModel)
 
 
 def read_record(record: Record, max_bytes: int) -> Post:
@@ -30,19 +30,20 @@ def read_record(record: Record, max_bytes: int) -> Post:
         return _deletion(record.key)
     if len(record.value) > max_bytes:
         raise BadRecordError(f"the record is larger than the limit of {max_bytes} bytes")
-    return parse_post(record.value, Post)
+    return parse(record.value, Post)
 
 
-def parse_post(value: bytes, kind: type[P]) -> P:
+def parse(value: bytes, kind: type[Event]) -> Event:
     try:
         return kind.model_validate_json(value)
     except ValidationError as error:
         if (mended := _mend(value)) == value:
             raise BadRecordError(describe(error)) from None
-    post = parse_post(mended, kind)
-    if "\ufffd" in str(post.id):
-        raise BadRecordError("id: not valid Unicode")
-    return post
+    event = parse(mended, kind)
+    for name in ("id", "post_id"):
+        if "\ufffd" in str(getattr(event, name, "")):
+            raise BadRecordError(f"{name}: not valid Unicode")
+    return event
 
 
 def passthrough(value: bytes, names: Sequence[str]) -> dict[str, Any]:

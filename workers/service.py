@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO, Literal
 
 import structlog
 
-from ..model_repo.scorer import Scorer
+from ..model_repo.scorer import Item, Scorer
 from ..schemas.settings import Settings, load_settings
 from ..streams.base import WORKER, Role, Stream
 from ..streams.files import FileStream
@@ -47,7 +47,7 @@ async def score_file(
     """Score JSON Lines to their end. Images may be paths within the folder of `path`."""
     stream = FileStream(
         source,
-        path.name,
+        path.name.encode(errors="replace").decode(),
         {"verdicts": write_verdicts, "dead_letters": write_dead_letters},
         settings.pipeline.max_record_bytes,
     )
@@ -64,7 +64,8 @@ async def consume(settings: Settings, stream: Stream) -> None:
         pipeline = Pipeline(
             stream, scorer, settings, stop_on_bad_streak=True, evidence=settings.evidence.enabled
         )
-        log.info("worker ready", scorer=settings.triton.url or "embedded")
+        (answer,) = await scorer.score([Item("ready")])
+        log.info("worker ready", scorer=settings.triton.url or "embedded", release=answer.release)
         try:
             await _run_reporting(pipeline, lambda counts: log.info("totals", **counts), seconds=30)
         finally:
@@ -86,11 +87,17 @@ def run_worker(settings: Settings, engine: Literal["aiokafka", "faust"]) -> None
 
 
 def mount(app: "faust.App", settings: Settings | None = None) -> None:
-    """Add feedsieve's agent to a Faust app of your own."""
+    """Add feedsieve's agent to a Faust app of your own, whose id is the consumer group."""
     from ..streams import faust
 
     settings = settings or load_settings()
-    faust.mount(app, settings.kafka, partial(consume, settings), _role(settings))
+    servers = settings.kafka.bootstrap_servers or [
+        f"{u.host}:{u.port or 9092}" for u in app.conf.broker
+    ]
+    kafka = settings.kafka.model_copy(
+        update={"bootstrap_servers": servers, "group_id": app.conf.id}
+    )
+    faust.mount(app, kafka, partial(consume, settings), _role(settings))
 
 
 def _role(settings: Settings) -> Role:

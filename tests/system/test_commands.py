@@ -16,7 +16,7 @@ SAMPLE_IDS = [json.loads(line)["id"] for line in SAMPLES.read_bytes().splitlines
 def test_the_demo_shows_verdicts():
     result = run("demo")
     assert result.returncode == 0
-    assert all(word in result.stdout for word in ("review", "allow", "garlic"))
+    assert all(word in result.stdout for word in ("review", "garlic", "drift", "promoted release"))
 
 
 def test_score_keeps_verdicts_and_dead_letters_apart():

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from feedsieve.schemas.errors import FeedsieveError
 from feedsieve.schemas.settings import load_settings
+from feedsieve.streams.base import Record
 from feedsieve.streams.memory import MemoryStream
 from feedsieve.workers.pipeline import Pipeline
+from feedsieve.workers.streak import Streak
 from tests.support.pipeline import dead_letters_in, judge, process, stream_of, verdicts_in
 
 GOOD = {"id": "good", "text": "hello there"}
@@ -81,13 +83,27 @@ async def test_any_text_gets_a_verdict(scorer, texts):
     assert all(verdict.score is None or 0 <= verdict.score <= 1 for verdict in verdicts)
 
 
-async def test_a_topic_of_junk_stops_the_worker_but_a_burst_does_not(scorer):
+async def test_a_burst_of_junk_in_one_partition_does_not_stop_the_worker(scorer):
     settings = load_settings(pipeline={"max_dead_letter_streak": 50})
-    bursts = stream_of(([b"junk"] * 49 + [GOOD]) * 3)
+    bursts = stream_of(([b"junk"] * 499 + [GOOD]) * 3)
     await Pipeline(bursts, scorer, settings, stop_on_bad_streak=True).run()
-    assert bursts.committed == 150
+    assert bursts.committed == 1500
 
-    junk = stream_of([b'{"uri": 1}'] * 5000)
-    with pytest.raises(FeedsieveError, match=r"50 bad records in a row.*id: Field required"):
+
+@pytest.mark.parametrize(
+    ("record", "cause"), [(b'{"uri": 1}', "id: Field required"), (b'{"id": 1, "body": ""}', "text")]
+)
+async def test_a_topic_of_something_else_stops_it(scorer, record, cause):
+    settings = load_settings(pipeline={"max_dead_letter_streak": 20, "batch_size": 100})
+    junk = stream_of([record] * 5000)
+    with pytest.raises(FeedsieveError, match=f"200 bad records in a row.*offset 199.*{cause}"):
         await Pipeline(junk, scorer, settings, stop_on_bad_streak=True).run()
-    assert junk.committed < 50
+    assert junk.committed == len(junk.published) == 200
+
+
+def test_junk_in_several_partitions_stops_it_sooner():
+    streak = Streak(50)
+    for offset in range(50):
+        assert not streak.complaint
+        streak.bad(Record(b"", "posts", offset % 2, offset), "junk")
+    assert streak.complaint
