@@ -66,7 +66,7 @@ def adapted(domain, labelled, with_candidate=False):
                 and decisions[-1].action == "refuse"
                 and decisions[-1].figures.get("auc")
             ):
-                candidate = Round(bench, before, domain, *gather(bench, domain)).fit()
+                candidate = Round(bench, before, domain, *gather(bench, before, domain)).fit()
                 odds = log_odds(predict(candidate.fit_all(), test), candidate.calibration)
                 figures["candidate"] = macro_f1(domain, odds > 0)
     return figures

@@ -66,6 +66,7 @@ class Scoring(_Frozen):
 class Domain(Scoring):
     audit_rate: float = Field(ge=0, le=1)
     false_alarms: float = Field(0.1, description="Real posts to review, where no budget is set.")
+    base_rate: float = Field(0.5, description="The share of fakes that it is calibrated to.")
     base: Blob = Field(description="The patch before any moderator's label, where fits start.")
     reference: Blob | None = Field(None, description="Features of some of its training posts.")
     labels_until: datetime | None = Field(None, description="It saw no label that came later.")

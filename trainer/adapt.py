@@ -21,14 +21,16 @@ def adapt(path: Path, settings: Settings, domain: str | None = None) -> Iterator
     registry = Registry.of(settings)
     with registry.sole_trainer(), Store(settings) as store:
         before = store.label_counts()
-        if unmapped := import_labels(path, settings, store, domain).unmapped:
-            log.warning(
-                "labels left out, as neither fake nor real", values=dict(unmapped.most_common(10))
+        imported = import_labels(path, settings, store, domain)
+        if imported.unmapped:
+            values = dict(imported.unmapped.most_common(10))
+            log.warning("labels left out, as neither fake nor real", values=values)
+        if not (imported.stored and imported.stored.usable):
+            raise FeedsieveError(
+                f"{path} has nothing to learn from: a row needs the label fake or real, and a "
+                "text, an image that can be had, or the id of a post in the store"
             )
-        after = store.label_counts()
-        if not after:
-            raise FeedsieveError(f"{path} has no post that is labelled fake or real")
-        changed = [name for name in after if after[name] != before.get(name)]
         loop = Loop(settings, store, registry)
-        for name in sorted(changed or after):
-            yield from loop.round(name)
+        for name, count in sorted(store.label_counts().items()):
+            if name in imported.domains or count != before.get(name):
+                yield from loop.round(name)

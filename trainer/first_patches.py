@@ -95,6 +95,7 @@ class FirstPatches:
             threshold=threshold,
             audit_rate=AUDIT_RATE,
             false_alarms=false_alarms,
+            base_rate=np.average(validation.is_fake, weights=weight),
         )
 
     def _keep_background(self, number: int) -> None:

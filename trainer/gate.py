@@ -16,6 +16,7 @@ _BETTER = 0.05
 # Strict, because any cautious patch beats a confident one in log loss when labels are noise.
 _NOT_NOISE = 0.002
 _AUC_SLACK = 0.01
+_BACKWARDS = 0.25
 _DRAWS = 2000
 
 Wanted = dict[Literal["fake", "real"], int]
@@ -76,6 +77,19 @@ def judge(challenger: Floats, serving: Floats, lessons: Lessons) -> Ruling:
         ):
             return refuse(f"it is worse in the language {language}")
     return Ruling(True, compared, figures, {})
+
+
+def runs_backwards(serving: Floats, lessons: Lessons) -> Ruling | None:
+    """A refusal, if the labels say the opposite of what the serving patch has learnt."""
+    auc = roc_auc_score(lessons.is_fake, serving)
+    if auc > _BACKWARDS or p_ranks(-serving, lessons.is_fake) > _NOT_NOISE:
+        return None
+    reason = (
+        f"the labels run opposite to the serving patch (AUC {auc:.2f}) on posts that have not "
+        "changed, as if fake and real were swapped; if they are right, set "
+        "FEEDSIEVE_TRAINER__APPROVAL=true and approve the candidate"
+    )
+    return Ruling(False, reason, {"labels": len(lessons), "serving_auc": auc}, {})
 
 
 def validated_languages(odds: Floats, lessons: Lessons) -> set[str]:

@@ -12,6 +12,7 @@ from ..streams.base import Message, Role
 from ..streams.broker import ensure_topics
 from ..streams.publisher import Publisher
 from ..workers.addresses import has_scheme
+from .corpus import DEFAULT_DOMAIN
 from .labels_file import LabelFile, read_labels
 from .labels_images import carried_images
 from .labels_joining import fold, meanings
@@ -30,6 +31,8 @@ class Imported(NamedTuple):
     unmapped: Counter[str]
     stored: Summary | None
     """Where the file's posts now stand. Unknown for labels that went to the topic."""
+    domains: frozenset[str] = frozenset()
+    """Those that the file names, or implies by posts that name none."""
 
 
 def import_labels(
@@ -41,8 +44,11 @@ def import_labels(
     for start in range(0, len(labels), _LABELS_AT_ONCE):
         batch = labels[start : start + _LABELS_AT_ONCE]
         store.add(labels=batch, images=asyncio.run(carried_images(batch, settings, path.parent)))
+    domains = frozenset(
+        label.domain or DEFAULT_DOMAIN for label in labels if label.domain or label.post
+    )
     summary = store.summary(label.post_id for label in labels)
-    return Imported(len(labels), file.blank, _unmapped(file, settings), summary)
+    return Imported(len(labels), file.blank, _unmapped(file, settings), summary, domains)
 
 
 async def publish_labels(path: Path, settings: Settings) -> Imported:

@@ -29,7 +29,6 @@ class StoredVerdict(NamedTuple):
     scored_at: int
     version: str
     domain: str
-    patch: str
     language: str | None
     score: float | None
     review: str

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..model_repo.arrays import Flags, Floats, Ints
+from ..model_repo.release import Release
 from .duplicates import duplicate_groups
 from .features import Features
 from .store import Store
@@ -15,6 +16,7 @@ from .workbench import Workbench
 MAX_LABELS = 5000
 # An audited post stands for hundreds. At its full weight one such label would decide everything.
 _MAX_WEIGHT_RATIO = 3
+_BASE_RATE_SLACK = 1.2
 # Posts from before a domain last changed are older than their dates say.
 _HALF_LIVES_PER_CHANGE = 3
 
@@ -53,12 +55,17 @@ class Lessons:
         return self.first_received > (moment.timestamp() if moment else -np.inf)
 
 
+def has_new_labels(store: Store, domain: str, count: int, since: datetime | None) -> bool:
+    labels = store.labelled(domain, count)
+    return len(labels) == count and (since is None or labels[0].received_at > since)
+
+
 def note_change(store: Store, domain: str, key: int) -> None:
     """The domain's posts have been different since about the one with this key."""
     store.remember(f"changed/{domain}", str(key))
 
 
-def gather(bench: Workbench, domain: str) -> tuple[Lessons, datetime] | None:
+def gather(bench: Workbench, serving: Release, domain: str) -> tuple[Lessons, datetime] | None:
     """The latest labels, and when the last of them came."""
     labels = bench.store.labelled(domain, MAX_LABELS)
     features, found = bench.features([label.key for label in labels])
@@ -75,6 +82,14 @@ def gather(bench: Workbench, domain: str) -> tuple[Lessons, datetime] | None:
     half_lives += _HALF_LIVES_PER_CHANGE * np.array([label.key < changed_at for label in labels])
     half_lives -= half_lives.min()
     importance = 1 / np.array([label.chance for label in labels])
+    importance = np.minimum(importance / np.median(importance), _MAX_WEIGHT_RATIO)
+    # People pick posts because they are fake, so their picks must not raise the base rate.
+    picked = np.array([not label.reviewed for label in labels])
+    known = serving.domains.get(domain)
+    ceiling = min(_BASE_RATE_SLACK * known.base_rate, 0.9) if known else 0.5
+    if (fakes := np.sum(picked & is_fake)) > ceiling * picked.sum():
+        others = max(picked.sum() - fakes, 1)
+        importance[picked & is_fake] *= min(1, ceiling / (1 - ceiling) * others / fakes)
 
     groups = duplicate_groups(features)
     first_received = np.full(groups.max() + 1, np.inf)
@@ -84,7 +99,7 @@ def gather(bench: Workbench, domain: str) -> tuple[Lessons, datetime] | None:
             features, is_fake=is_fake, weight=np.exp2(-half_lives.clip(max=6), dtype="float32")
         ),
         groups,
-        np.minimum(importance / np.median(importance), _MAX_WEIGHT_RATIO),
+        importance,
         first_received[groups],
         np.array([label.labeller or "" for label in labels]),
         np.array([label.language or "" for label in labels]),

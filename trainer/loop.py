@@ -17,7 +17,7 @@ from ..schemas.errors import FeedsieveError
 from ..schemas.events import Decision
 from ..schemas.settings import Settings
 from .alarms import Alarms
-from .lessons import gather
+from .lessons import gather, has_new_labels
 from .rounds import Round
 from .store import Store
 from .traffic import MIN_POSTS, is_missed, within_budget
@@ -28,7 +28,6 @@ _MISSED = "the old thresholds would review {expected:.3%} of posts; the budget i
 
 @dataclass
 class _LastRound:
-    labels: int = 0
     latest_label: datetime | None = None
     at: float = -math.inf
 
@@ -64,10 +63,10 @@ class Loop:
             self._rounds[alarm.domain or ""].at = -math.inf
         # A person who moves the pointer meanwhile wins; the next tick starts from their choice.
         with contextlib.suppress(ConflictError):
-            for domain, (labels, latest) in counts.items():
-                if self._is_due(self._rounds[domain], labels, latest):
+            for domain, (_, latest) in counts.items():
+                if self._is_due(domain, latest):
                     decisions += self._guarded_round(domain, state)
-                    self._rounds[domain] = _LastRound(labels, latest, time.monotonic())
+                    self._rounds[domain] = _LastRound(latest, time.monotonic())
             decisions += self._hold_budget()
         return decisions
 
@@ -83,7 +82,7 @@ class Loop:
         if state.frozen:
             yield refusal("releases are frozen")
             return
-        if not (gathered := gather(self.bench, domain)):
+        if not (gathered := gather(self.bench, self.bench.release(state.target), domain)):
             yield refusal("it has no usable labels")
             return
         undone = Round(self.bench, self.bench.release(state.target), domain, *gathered).reconsider()
@@ -98,7 +97,10 @@ class Loop:
             return
 
         serving = self.bench.release(state.target)
-        ruling, release = Round(self.bench, serving, domain, *gathered).run(state.spent.get(domain))
+        may_reverse = self._settings.trainer.approval or self._alarms.posts_changed(domain)
+        ruling, release = Round(self.bench, serving, domain, *gathered).run(
+            state.spent.get(domain), may_reverse
+        )
         if ruling.passed and release:
             self._alarms.settle(domain)
             action = "propose" if self._settings.trainer.approval else "promote"
@@ -119,11 +121,12 @@ class Loop:
             reason = f"the round failed: {type(error).__name__}: {error}"
             yield Decision(action="refuse", domain=domain, release=state.target, reason=reason)
 
-    def _is_due(self, last: _LastRound, labels: int, latest: datetime) -> bool:
-        trainer = self._settings.trainer
-        waited = time.monotonic() - last.at >= trainer.interval
-        enough = labels - last.labels >= trainer.labels_per_round
-        return latest != last.latest_label and (waited or enough)
+    def _is_due(self, domain: str, latest: datetime) -> bool:
+        last, trainer = self._rounds[domain], self._settings.trainer
+        return latest != last.latest_label and (
+            time.monotonic() - last.at >= trainer.interval
+            or has_new_labels(self._store, domain, trainer.labels_per_round, last.latest_label)
+        )
 
     def _move(
         self,

@@ -8,11 +8,13 @@ import numpy as np
 from scipy.special import expit
 
 from ..model_repo.arrays import Floats
+from ..model_repo.networks.default import Patch
 from ..model_repo.networks.export import patch_tensors
 from ..model_repo.release import Domain, Release, Scoring
-from .calibration import review_threshold
+from .calibration import probabilities, review_threshold
 from .candidate import Candidate
-from .gate import MIN_LABELS, Ruling, judge, shortfall, validated_languages
+from .fitting import predict
+from .gate import MIN_LABELS, Ruling, judge, runs_backwards, shortfall, validated_languages
 from .labellers import contrarians
 from .lessons import Lessons
 from .new_domains import most_similar, with_claims
@@ -21,6 +23,7 @@ from .workbench import Workbench
 
 MIN_LABELS_FOR_NEW_DOMAIN = 40
 _TYPICAL_POSTS = 300
+_SAMPLED_POSTS = 2500
 
 
 class Outcome(NamedTuple):
@@ -39,6 +42,10 @@ class Round:
         self._lessons = lessons
         self._until = until
         self._domain = serving.domains.get(domain)
+        self._left_out: list[str] = []
+        if self._domain and self._domain.reference:
+            trained = predict(bench.patch(self._domain.base), lessons.features)
+            self._leave_out(contrarians(trained, lessons))
 
     def reconsider(self) -> Outcome | None:
         """Undo the last promotion, if what it replaced passes the gate on the labels since."""
@@ -56,34 +63,40 @@ class Round:
         undone = dict(self._domain.previous) | {"previous": None}
         return Outcome(ruling, self._with(self._domain.model_copy(update=undone)))
 
-    def run(self, spent: datetime | None) -> Outcome:
+    def run(self, spent: datetime | None, may_reverse: bool) -> Outcome:
         """Only labels that came after `spent` count as evidence; all of them train."""
-        lessons = self._lessons
-        least = MIN_LABELS if self._domain else MIN_LABELS_FOR_NEW_DOMAIN
-        if refusal := shortfall(lessons.is_fake[lessons.since(spent)], least):
-            return Outcome(refusal)
-        candidate, note = self.fit(), ""
-        if suspects := contrarians(candidate.preview, lessons):
-            lessons = self._lessons = lessons[~np.isin(lessons.labellers, suspects)]
-            note = f"; left out {', '.join(suspects)}, whose labels run against the others'"
-            if refusal := shortfall(lessons.is_fake[lessons.since(spent)], least):
-                return Outcome(refusal._replace(reason=refusal.reason + note))
-            candidate = self.fit()
+        outcome = self._put_to_gate(spent, may_reverse)
+        if not self._left_out:
+            return outcome
+        note = f"; left out {', '.join(self._left_out)}, whose labels run against the others'"
+        return outcome._replace(ruling=outcome.ruling._replace(reason=outcome.ruling.reason + note))
 
-        fresh = lessons.since(spent)
+    def _put_to_gate(self, spent: datetime | None, may_reverse: bool) -> Outcome:
+        lessons, fresh = self._lessons, self._lessons.since(spent)
+        least = MIN_LABELS if self._domain else MIN_LABELS_FOR_NEW_DOMAIN
+        if refusal := shortfall(lessons.is_fake[fresh], least):
+            return Outcome(refusal)
+        candidate = self.fit()
+        if suspects := contrarians(candidate.preview, lessons, minority_only=True):
+            self._leave_out(suspects)
+            return self._put_to_gate(spent, may_reverse)
+
         served = self._bench.served_log_odds(self._serving, self._name, lessons.features[fresh])
+        if self._domain and not may_reverse and (refusal := runs_backwards(served, lessons[fresh])):
+            return Outcome(refusal)
         ruling = judge(candidate.preview[fresh], served, lessons[fresh])
-        ruling = ruling._replace(reason=ruling.reason + note)
         if ruling.passed:
-            return Outcome(ruling, self.release_with(candidate))
-        if (
-            self._domain
-            and (languages := self._languages(served, lessons[fresh])) != self._domain.languages
-        ):
+            return Outcome(ruling, self._release_with(candidate))
+        languages = self._languages(served, lessons[fresh])
+        if self._domain and languages != self._domain.languages:
             return Outcome(
                 ruling, self._with(self._domain.model_copy(update={"languages": languages}))
             )
         return Outcome(ruling)
+
+    def _leave_out(self, labellers: list[str]) -> None:
+        self._left_out += labellers
+        self._lessons = self._lessons[~np.isin(self._lessons.labellers, labellers)]
 
     def fit(self) -> Candidate:
         self._others = {
@@ -109,17 +122,18 @@ class Round:
         base = self._bench.patch(self._base)
         return Candidate(base, self._lessons, list(self._others.values()), trusts)
 
-    def release_with(self, candidate: Candidate) -> Release:
+    def _release_with(self, candidate: Candidate) -> Release:
         bench, lessons, serving = self._bench, self._lessons, self._serving
         routes = bench.routes(serving, self._name, lessons.features)
         replaced = list(serving.domains.values())[np.bincount(routes).argmax()]
         false_alarms = self._domain.false_alarms if self._domain else Plan.false_alarms
-        scores = expit(candidate.preview)
+        patch = candidate.fit_all()
         release = self._with(
             Domain(
-                patch=bench.registry.add_tensors(patch_tensors(candidate.fit_all())),
+                patch=bench.registry.add_tensors(patch_tensors(patch)),
                 calibration=candidate.calibration,
-                threshold=review_threshold(scores, lessons.is_fake, lessons.weight, false_alarms),
+                threshold=self._threshold(patch, candidate, false_alarms),
+                base_rate=np.average(lessons.is_fake, weights=lessons.weight),
                 audit_rate=replaced.audit_rate,
                 false_alarms=false_alarms,
                 base=self._base,
@@ -134,6 +148,22 @@ class Round:
         posts = self._others | {self._name: self._own_posts()}
         router = with_claims(bench.router(serving), release, posts)
         return release.model_copy(update={"router": bench.registry.add_tensors(router.tensors())})
+
+    def _threshold(self, patch: Patch, candidate: Candidate, false_alarms: float) -> float:
+        """From the feed if possible, since the real posts that get labels are the suspect ones."""
+        sample = self._bench.store.latest_sampled(_SAMPLED_POSTS, self._name)
+        features, _ = self._bench.features([post.key for post in sample])
+        if features is None or len(features) < max(_TYPICAL_POSTS, len(self._lessons) / 2):
+            scores = expit(candidate.preview)
+            return review_threshold(
+                scores, self._lessons.is_fake, self._lessons.weight, false_alarms
+            )
+        # A calibrated score says how much of a post counts as fake, and how much as real.
+        scores = probabilities(predict(patch, features), candidate.calibration)
+        is_fake = np.repeat([True, False], len(scores))
+        return review_threshold(
+            np.tile(scores, 2), is_fake, np.append(scores, 1 - scores), false_alarms
+        )
 
     def _with(self, domain: Domain) -> Release:
         domains = self._serving.domains | {self._name: domain}

@@ -111,7 +111,7 @@ class Store:
                 SELECT key, is_fake, labeller, language, labelled_at, received_at,
                     iif(review = '' OR review_probability <= 0, 1,
                         review_probability * coalesce(share, 1)),
-                    score, routed
+                    score, review != ''
                 FROM examples LEFT JOIN shares USING (review_domain, review)
                 WHERE domain = ? ORDER BY received_at DESC LIMIT ?""",
                 (domain, limit),
@@ -126,9 +126,9 @@ class Store:
                 received_at=from_micros(received),
                 chance=float(chance),
                 score=score,
-                routed=bool(routed),
+                reviewed=bool(sent),
             )
-            for key, is_fake, labeller, language, labelled, received, chance, score, routed in rows
+            for key, is_fake, labeller, language, labelled, received, chance, score, sent in rows
         ][::-1]
 
     def contents(self, keys: Iterable[int]) -> dict[int, Content]:

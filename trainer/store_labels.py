@@ -161,7 +161,6 @@ def _add_example(
         max(0, min(label.labelled_at, label.arrived_at)),
         received.get((content.text, domain, is_fake)) or _next_receipt(db, now),
         verdict and verdict.score,
-        verdict is not None and verdict.patch not in ("", domain),
         *((verdict.domain, verdict.review, verdict.review_probability) if verdict else ("", "", 0)),
     )
     marks = ", ".join("?" * len(row))

@@ -107,7 +107,7 @@ CREATE INDEX unusable_by_age ON cases (arrived_at) WHERE NOT usable;
 
 CREATE TABLE examples (
     key INTEGER PRIMARY KEY REFERENCES contents ON DELETE CASCADE, post TEXT, domain, is_fake,
-    labeller, language, labelled_at, received_at, score, routed, review_domain, review,
+    labeller, language, labelled_at, received_at, score, review_domain, review,
     review_probability
 );
 CREATE INDEX examples_by_post ON examples (post);

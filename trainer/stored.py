@@ -30,8 +30,8 @@ class Labelled(NamedTuple):
     """Of being labelled: that of review, times the share of such reviews that got a label."""
     score: float | None
     """From its verdict, if there was one."""
-    routed: bool
-    """Whether the patch of some other domain gave that verdict."""
+    reviewed: bool
+    """Whether feedsieve sent it to review. If not, nobody knows how it was chosen."""
 
 
 class Sampled(NamedTuple):

@@ -9,6 +9,7 @@ from scipy.special import expit
 from ..model_repo.arrays import Flags, Floats, Ints
 from ..model_repo.release import Domain, Release
 from .budget import Tail, allot, audit_rate, expected_share
+from .store import Store
 from .stored import Traffic
 from .workbench import Workbench
 
@@ -24,10 +25,18 @@ def budget_share(bench: Workbench) -> float | None:
     budget = bench.settings.budget
     shares = [budget.share] if budget.share else []
     if budget.per_hour:
-        recent = bench.store.traffic(20_000)
-        posts_an_hour = 3600 * len(recent.score) / max(recent.seconds, 1)
-        shares.append(min(1, budget.per_hour / max(posts_an_hour, 1)))
+        shares.append(min(1, budget.per_hour / _posts_an_hour(bench.store)))
     return min(shares, default=None)
+
+
+def _posts_an_hour(store: Store) -> float:
+    """The fastest of several recent paces, since one that spans a pause would overspend."""
+    paces = [1.0]
+    # Verdicts come in batches, so a few of them say nothing about less than a minute.
+    for posts, least_seconds in ((20, 60), (200, 60), (2000, 60), (20_000, 1)):
+        recent = store.traffic(posts)
+        paces.append(3600 * len(recent.score) / max(recent.seconds, least_seconds))
+    return max(paces)
 
 
 def _window(budget: float) -> int:

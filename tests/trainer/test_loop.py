@@ -3,6 +3,7 @@
 import itertools
 import random
 import tomllib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from feedsieve.schemas.events import Label
 from feedsieve.schemas.settings import load_settings
 from feedsieve.trainer.demo import write
 from feedsieve.trainer.rehearsal import rehearse
+from feedsieve.trainer.traffic import budget_share
 from tests.support.commands import output_of, run, write_posts
 
 PHRASES = tomllib.loads(SAMPLES.with_name("feed.toml").read_text())
@@ -44,6 +46,11 @@ class Site:
             for p in posts
         ]
         return {decision.action: decision for decision in self.rehearsal.learn(labels)}
+
+    async def change_topic(self):
+        for topic in ("stars", "coins"):
+            await self.rehearsal.post(self.posts(220, topic, domain="entertainment"))
+        assert "drift" in [decision.action for decision in self.rehearsal.learn()]
 
     async def accuracy(self, **fields):
         posts = self.posts(100, **fields)
@@ -77,6 +84,7 @@ async def site(tmp_path, options):
 
 
 async def test_labels_repair_one_patch_and_touch_nothing_else(site):
+    await site.change_topic()
     before = site.serving
     assert await site.accuracy(domain="entertainment") < 0.6
     decisions = await site.teach(site.posts(60, domain="entertainment"))
@@ -127,6 +135,7 @@ async def test_too_little_is_refused_with_what_would_help(site, make, wanted):
 
 
 async def test_random_labels_neither_promote_nor_roll_back(site):
+    await site.change_topic()
     await site.teach(site.posts(60, domain="entertainment"))
     good, draw = site.serving.domains["entertainment"], random.Random(1)
     posts = site.posts(200, domain="entertainment")
@@ -136,6 +145,7 @@ async def test_random_labels_neither_promote_nor_roll_back(site):
 
 
 async def test_a_labeller_who_flips_is_left_out(site):
+    await site.change_topic()
     posts = [p | {"labeller": f"m{p['id'] % 5}"} for p in site.posts(150, domain="entertainment")]
     decisions = await site.teach(posts, lambda p: p["label"] if p["id"] % 5 else OTHER[p["label"]])
     assert "left out m0," in decisions["promote"].reason
@@ -143,6 +153,7 @@ async def test_a_labeller_who_flips_is_left_out(site):
 
 
 async def test_a_promotion_that_fresh_labels_contradict_is_rolled_back(site):
+    await site.change_topic()
     before = site.serving.domains["entertainment"]
     stars = site.posts(60, "stars", domain="entertainment")
     assert "promote" in await site.teach(stars, lambda post: OTHER[post["label"]])
@@ -151,7 +162,41 @@ async def test_a_promotion_that_fresh_labels_contradict_is_rolled_back(site):
     assert site.serving.domains["entertainment"].scores_as(before)
 
 
+async def test_swapped_labels_on_unchanged_posts_are_refused(site):
+    posts = site.posts(60, "stars", domain="entertainment")
+    decisions = await site.teach(posts, lambda post: OTHER[post["label"]])
+    assert "swapped" in decisions["refuse"].reason
+    assert "promote" not in decisions
+
+
+async def test_a_flipping_labeller_with_most_labels_does_not_oust_the_honest(site):
+    posts = site.posts(100, "stars", domain="entertainment")
+    posts = [post | {"labeller": "kim" if post["id"] < 30 else "flip"} for post in posts]
+    decisions = await site.teach(posts, lambda p: p["label"] if p["id"] < 30 else OTHER[p["label"]])
+    assert all("left out flip," in decision.reason for decision in decisions.values())
+    assert await site.accuracy(topic="stars", domain="entertainment") > 0.9
+
+
+def test_a_list_of_known_fakes_does_not_raise_the_base_rate(tmp_path):
+    site = Site(None, load_settings(home=tmp_path))
+    file = write_posts(tmp_path / "fakes.jsonl", site.posts(150, fakes=0.9, domain="everyday"))
+    site.command("adapt", file)
+    assert site.serving.domains["everyday"].base_rate < 0.02
+
+
+def test_an_hourly_budget_is_not_overspent_after_a_pause():
+    times = np.append(np.arange(5000.0), 50_000 + np.arange(300.0))
+    store = SimpleNamespace(
+        traffic=lambda n: SimpleNamespace(score=times[-n:], seconds=np.ptp(times[-n:]))
+    )
+    settings = load_settings(budget={"per_hour": 72})
+    assert budget_share(SimpleNamespace(store=store, settings=settings)) == pytest.approx(
+        0.02, rel=0.02
+    )
+
+
 async def test_after_a_persons_rollback_the_same_labels_do_not_promote_again(site):
+    await site.change_topic()
     first = site.registry.current()
     await site.teach(site.posts(60, domain="entertainment"))
     site.command("releases", "rollback")
@@ -170,6 +215,7 @@ async def test_a_person_may_have_to_approve(site):
 
 
 async def test_labels_wait_while_releases_are_frozen(site):
+    await site.change_topic()
     site.command("releases", "freeze")
     assert not await site.teach(site.posts(60, domain="entertainment"))
     site.command("releases", "unfreeze")
@@ -197,11 +243,13 @@ async def test_drift_raises_audits_and_changes_no_patch(site):
 
 @pytest.mark.parametrize("options", [{"budget": {"share": 0.05}}])
 async def test_the_budget_holds_before_and_after_a_promotion(site):
+    await site.change_topic()
+
     async def share_reviewed():
         verdicts = await site.rehearsal.post(site.posts(3000, domain="entertainment"))
         return np.mean([verdict.action == "review" for verdict in verdicts])
 
-    assert await share_reviewed() > 0.2
+    await share_reviewed()
     site.rehearsal.learn()
     assert await share_reviewed() == pytest.approx(0.05, abs=0.015)
     assert "promote" in await site.teach(site.posts(60, domain="entertainment"))

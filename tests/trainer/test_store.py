@@ -214,8 +214,8 @@ def test_received_at_moves_only_with_the_decision_and_never_back(store, clock):
 def test_labelled_gives_the_latest_oldest_first(store):
     add(store, *(evidence(n, score=n / 10) for n in range(4)))
     add(store, *(label(n, "fake", labeller=n, domain="sport") for n in (3, 0, 2, 1)))
-    found = [(x.labeller, x.score, x.routed, x.language) for x in store.labelled("sport", 2)]
-    assert found == [("2", 0.2, True, "en"), ("1", 0.1, True, "en")]
+    found = [(x.labeller, x.score, x.reviewed, x.language) for x in store.labelled("sport", 2)]
+    assert found == [("2", 0.2, False, "en"), ("1", 0.1, False, "en")]
 
 
 def test_chance_allows_for_reviews_that_got_no_label(store):
