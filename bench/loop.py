@@ -7,6 +7,7 @@ import typer
 
 from bench import adaptation, live, replay
 from bench.report import Report
+from bench.sources import trained_home
 
 PARTS = {
     "labels": adaptation.labels,
@@ -20,6 +21,7 @@ PARTS = {
 
 def main(parts: Annotated[list[str] | None, typer.Argument()] = None, quick: bool = False):
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
+    trained_home()
     report = Report("figure", "measured")
     for part in parts or PARTS:
         PARTS[part](report, quick)

@@ -18,6 +18,7 @@ class Report:
     def add(self, *cells, target="", met=True):
         self._table.add_row(*map(str, cells), target, "" if met else "MISSED")
         self._missed |= not met
+        print(*cells, sep=": ", file=sys.stderr, flush=True)
 
     def finish(self):
         Console(width=160).print(_processor(), self._table)

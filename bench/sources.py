@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from filelock import FileLock
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -24,16 +25,23 @@ def posts(domain, *splits):
     return [p for split in splits for p in corpora.read(corpus, split) if p["domain"] == domain]
 
 
+@functools.cache
+def trained_home():
+    """Trained once, and kept in the cache folder."""
+    home = load_settings().cache / "bench" / "entertainment"
+    home.mkdir(parents=True, exist_ok=True)
+    with FileLock(home / "lock"):
+        if not (home / "registry" / "deployments").exists():
+            files = [[write_posts(home / s, posts("entertainment", s))] for s in ("train", "val")]
+            train(Plan(*files), load_settings(home=home, registry=None))
+    return home
+
+
 @contextlib.contextmanager
 def entertainment_only(**overrides):
-    """Settings with a home of their own, in which that release serves."""
-    trained = load_settings().cache / "bench" / "entertainment"
-    if not (trained / "registry" / "deployments").exists():
-        trained.mkdir(parents=True, exist_ok=True)
-        files = [[write_posts(trained / s, posts("entertainment", s))] for s in ("train", "val")]
-        train(Plan(*files), load_settings(home=trained, registry=None))
+    """Settings with a home of their own, in which a release that knows no other domain serves."""
     with tempfile.TemporaryDirectory() as home:
-        shutil.copytree(trained / "registry", Path(home, "registry"))
+        shutil.copytree(trained_home() / "registry", Path(home, "registry"))
         yield load_settings(home=home, registry=None, **overrides)
 
 

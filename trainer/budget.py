@@ -87,7 +87,10 @@ def allot(
     odds = {name: tails[name].odds_for(share) for name, share in shares(bar).items()}
     return {
         name: domain.model_copy(
-            update={"threshold": float(expit(odds.get(name, bar))), "audit_rate": audits[name]}
+            update={
+                "threshold": max(float(expit(odds.get(name, bar))), 2 * _EDGE),
+                "audit_rate": audits[name],
+            }
         )
         for name, domain in domains.items()
     }

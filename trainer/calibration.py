@@ -19,9 +19,13 @@ def calibrate(
     def unpack(guess: Floats) -> Calibration:
         return Calibration(scale=np.exp(guess[0]), shift=guess[1])
 
+    # Without some doubt, labels that separate would give certainty. This is a fifth of Platt's.
+    doubt = 0.2 / (2 + np.where(is_fake, weight @ is_fake, weight @ ~is_fake))
+
     def cost(guess: Floats) -> float:
-        prior = np.sum((guess / room) ** 2) / 2
-        return float(weight @ log_losses(log_odds(logits, unpack(guess)), is_fake) + prior)
+        odds = log_odds(logits, unpack(guess))
+        losses = (1 - doubt) * log_losses(odds, is_fake) + doubt * log_losses(odds, ~is_fake)
+        return float(weight @ losses + np.sum((guess / room) ** 2) / 2)
 
     return unpack(minimize(cost, np.zeros(2)).x)
 

@@ -104,8 +104,8 @@ def decide(case: Case, score: Score | None, now: datetime) -> Verdict:
 
 
 def _rounded(probability: float) -> float:
-    """A small review budget has to tell the very highest scores apart."""
-    return round(probability, 5 if probability < 0.99 else 9)
+    """A small review budget has to tell scores apart where they crowd at either end."""
+    return round(probability, 5 if 0.01 < probability < 0.99 else 9)
 
 
 def _version(case: Case) -> bytes:

@@ -9,11 +9,13 @@ from scipy.special import expit, logit
 
 from feedsieve.model_repo.release import Calibration, Domain
 from feedsieve.trainer.budget import Tail, allot
+from feedsieve.trainer.calibration import calibrate, probabilities
 from feedsieve.trainer.drift import error_drift
 from feedsieve.trainer.features import Features
 from feedsieve.trainer.gate import judge
 from feedsieve.trainer.lessons import Lessons
 from feedsieve.trainer.new_domains import most_similar
+from feedsieve.workers.policy import _rounded
 
 DOMAIN = Domain(
     patch="", base="", calibration=Calibration(scale=1, shift=0), threshold=0.5, audit_rate=0
@@ -100,6 +102,21 @@ def test_a_budget_finer_than_the_sample_is_met_from_the_shape_of_its_tail():
         return expit(-4 - logit(domain.threshold)) + domain.audit_rate
 
     assert np.median([true_share(seed) for seed in range(40)]) == pytest.approx(0.0001, rel=0.4)
+
+
+def test_scores_that_round_to_nothing_do_not_all_go_to_review():
+    tails = {"a": Tail.of(np.zeros(2000), 2000, 1)}
+    assert _rounded(allot({"a": DOMAIN}, tails, 0.02, ())["a"].threshold) > 0
+    assert _rounded(2e-7) > _rounded(1e-7)
+
+
+def test_labels_that_separate_give_no_certainty():
+    is_fake = np.arange(40) < 5
+    logits = np.where(is_fake, 1.0, -1.0)
+    calibration = calibrate(logits, is_fake, np.ones(40), room=(1.5, 3))
+    fake, real = probabilities(logits, calibration)[[0, -1]]
+    assert 0.9 < fake < 0.98
+    assert 0.004 < real < 0.03
 
 
 def test_error_drift_needs_the_errors_to_grow():

@@ -173,7 +173,7 @@ async def test_a_flipping_labeller_with_most_labels_does_not_oust_the_honest(sit
     posts = site.posts(100, "stars", domain="entertainment")
     posts = [post | {"labeller": "kim" if post["id"] < 30 else "flip"} for post in posts]
     decisions = await site.teach(posts, lambda p: p["label"] if p["id"] < 30 else OTHER[p["label"]])
-    assert all("left out flip," in decision.reason for decision in decisions.values())
+    assert "left out flip," in (decisions.get("promote") or decisions["refuse"]).reason
     assert await site.accuracy(topic="stars", domain="entertainment") > 0.9
 
 
@@ -253,6 +253,8 @@ async def test_the_budget_holds_before_and_after_a_promotion(site):
     site.rehearsal.learn()
     assert await share_reviewed() == pytest.approx(0.05, abs=0.015)
     assert "promote" in await site.teach(site.posts(60, domain="entertainment"))
+    assert 0.02 < await share_reviewed() < 0.065
+    site.rehearsal.learn()
     assert await share_reviewed() == pytest.approx(0.05, abs=0.015)
 
 

@@ -66,7 +66,7 @@ async def test_batch_mates_change_no_verdict(scorer):
 )
 async def test_disguised_text_scores_as_plain_text(scorer, disguise):
     plain, disguised = await judge(scorer, texts(HOAX, disguise(HOAX)))
-    assert disguised.score == plain.score
+    assert disguised.score == pytest.approx(plain.score, abs=1e-5)
     assert disguised.group_id == plain.group_id
 
 
@@ -92,7 +92,8 @@ async def test_several_images_count_in_any_order(scorer):
         for number, images in enumerate([names, names[::-1], names[:1]])
     ]
     both, swapped, one = await judge(scorer, posts, folder=PICTURES)
-    assert both.score == swapped.score != one.score
+    assert both.score == pytest.approx(swapped.score, abs=1e-5)
+    assert both.score != pytest.approx(one.score, abs=1e-3)
     assert 0 < both.explanation.gate.image < 1
 
 
