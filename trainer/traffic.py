@@ -18,6 +18,7 @@ _MAX_POSTS = 1_000_000
 _REVIEWS_IN_WINDOW = 1000
 _RESCORED_POSTS = 2000
 _TOLERANCE = 0.08
+_CHANGE = 1e-4
 
 
 def budget_share(bench: Workbench) -> float | None:
@@ -52,7 +53,7 @@ def within_budget(
     The figures, if there is a budget and traffic, say what it would have spent unchanged.
     """
     budget = budget_share(bench)
-    tails = _tails(bench, release, _window(budget)) if budget else {}
+    tails = _tails(bench, release, budget) if budget else {}
     if budget and tails:
         domains = allot(release.domains, tails, budget, drifting)
         figures = {
@@ -77,11 +78,11 @@ def is_missed(figures: dict[str, float]) -> bool:
     return bool(abs(np.log(figures["expected"] / figures["budget"] + 1e-9)) > max(_TOLERANCE, luck))
 
 
-def _tails(bench: Workbench, release: Release, posts: int) -> dict[str, Tail]:
-    traffic = bench.store.traffic(posts)
+def _tails(bench: Workbench, release: Release, budget: float) -> dict[str, Tail]:
+    traffic = bench.store.traffic(_window(budget))
     if len(traffic.score) < MIN_POSTS:
         return {}
-    recent = np.arange(len(traffic.score)) >= _last_change(traffic.score)
+    recent = np.arange(len(traffic.score)) >= _last_change(traffic.score, budget)
     tails = {}
     for number, name in enumerate(traffic.patches):
         rows = recent & (traffic.patch == number)
@@ -102,11 +103,14 @@ def _tails(bench: Workbench, release: Release, posts: int) -> dict[str, Tail]:
     return tails
 
 
-def _last_change(scores: Floats) -> int:
-    """Where the latest stretch of like scores starts, so that old traffic hides no flood."""
+def _last_change(scores: Floats, budget: float) -> int:
+    """Where high scores last became rarer or commoner. What came before would mislead."""
+    is_high = scores > np.quantile(scores, 1 - budget)
     size = MIN_POSTS
-    while 2 * size <= len(scores):
-        if stats.ks_2samp(scores[-size:], scores[-2 * size : -size], method="asymp").pvalue < 1e-6:
+    while size < len(scores):
+        recent = stats.hypergeom(len(scores), is_high.sum(), size)
+        count = is_high[-size:].sum()
+        if min(recent.cdf(count), recent.sf(count - 1)) < _CHANGE:
             return len(scores) - size
         size *= 2
     return 0
