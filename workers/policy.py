@@ -105,7 +105,8 @@ def decide(case: Case, score: Score | None, now: datetime) -> Verdict:
 
 def _rounded(probability: float) -> float:
     """A small review budget has to tell scores apart where they crowd at either end."""
-    return round(probability, 5 if 0.01 < probability < 0.99 else 9)
+    from_the_end = max(min(probability, 1 - probability), 1e-7)
+    return round(probability, max(5, 2 - math.floor(math.log10(from_the_end))))
 
 
 def _version(case: Case) -> bytes:
