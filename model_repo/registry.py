@@ -120,8 +120,9 @@ class Registry:
         decision = Decision(
             action="train", by="person", reason="trained from labelled posts", release=release_id
         )
-        if last := self._latest(Move, self._pointer(trunks)):
-            self.advance(last, decision)
+        # Not the starter's pointer: training on its data again gives the very same trunks.
+        if last := self._series[0].last(self._pointer(trunks)):
+            self.advance(self._parse(Move, last), decision)
         else:
             first = Move(number=0, trunks=trunks, target=release_id, decision=decision)
             self._append(self._pointer(trunks), first)

@@ -20,6 +20,13 @@ def settings(tmp_path):
     return load_settings(home=tmp_path)
 
 
+def test_the_starter_is_one_release_and_deploying_its_trunks_inherits_no_history(tmp_path):
+    registry = Registry(tmp_path, "mtgpd")
+    (only,) = registry.history()
+    again = registry.deploy(registry.release(only.target).model_copy(update={"languages": ["de"]}))
+    assert [move.target for move in registry.history()] == [again]
+
+
 def test_the_starter_is_small_and_names_no_local_path():
     files = [path.read_bytes() for path in STARTER.rglob("*") if path.is_file()]
     assert sum(map(len, files)) < 15_000_000

@@ -99,7 +99,7 @@ def test_the_lower_row_stands_and_a_second_import_changes_nothing(saved, setting
         "id,label,labelled_at\n7,fake\n7,real\n8,real,2024-03-01\n8,fake,2024-03-01\n9,fake\n1,x\n2,"
     )
     imported = import_labels(path, settings, store)
-    assert imported == (4, 1, {"x": 1}, (2, 1, 0, 0, {"x": 1}))
+    assert imported == (4, 1, {"x": 1}, (2, 1, 0, 0, {"x": 1}), set())
     assert examples(store) == [("health", "text 7a", False), ("health", "text 8a", True)]
     before = store.labelled("health", 9)
     assert import_labels(path, settings, store) == imported
