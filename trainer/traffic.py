@@ -90,12 +90,8 @@ def _tails(bench: Workbench, release: Release, budget: float) -> dict[str, Tail]
             continue
         domain, share = release.domains[name], rows.sum() / recent.sum()
         current = rows & _scored_alike(bench, traffic, name, domain)
-        scores, count = (
-            _distinct(
-                traffic.score[current & traffic.eligible], traffic.group[current & traffic.eligible]
-            ),
-            current.sum(),
-        )
+        costly = current & traffic.eligible
+        scores, count = _distinct(traffic.score[costly], traffic.group[costly]), current.sum()
         if count < min(rows.sum(), _RESCORED_POSTS):
             scores, count = max((scores, count), _rescored(bench, name, domain), key=lambda s: s[1])
         if len(scores):

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ class Batcher(Generic[T]):
 
     def __init__(
         self,
-        handle: Callable[[list[T]], Awaitable[None]],
+        handle: Callable[[list[T]], Coroutine[Any, Any, None]],
         size: int,
         more_coming: Callable[[], bool],
     ) -> None:
@@ -38,11 +38,8 @@ class Batcher(Generic[T]):
         async with asyncio.TaskGroup() as tasks:
             while True:
                 await calls.acquire()
-                call = tasks.create_task(self._call(await self._next_batch()))
+                call = tasks.create_task(self._handle(await self._next_batch()))
                 call.add_done_callback(lambda _: calls.release())
-
-    async def _call(self, batch: list[T]) -> None:
-        await self._handle(batch)
 
     async def _next_batch(self) -> list[T]:
         while not self._waiting:
